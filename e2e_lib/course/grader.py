@@ -176,7 +176,7 @@ class Grader:
     @property
     def exercises(self) -> dict[str, Number | Function | Choice]:
         """The notebook's checked exercises, by key."""
-        return importlib.import_module(f"e2e_lib.course.exercises.{self.page}").EXERCISES
+        return importlib.import_module(f"e2e_lib.course.checks.{self.page}").EXERCISES
 
     def check(self, key: str, answer: Any) -> None:
         """Print whether `answer` solves the exercise `key` and, if not, the likely cause."""

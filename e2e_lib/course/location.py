@@ -7,3 +7,4 @@ _PACKAGED = LIBRARY.with_name("e2e_course")
 ROOT = _PACKAGED if _PACKAGED.is_dir() else LIBRARY.parent
 NOTEBOOKS = ROOT / "notebooks"
 NUMBERS = NOTEBOOKS / "numbers"
+CHECKS = NOTEBOOKS / "checks"

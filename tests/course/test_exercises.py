@@ -7,10 +7,10 @@ import pytest
 
 from e2e_lib import Grader
 from e2e_lib.course.grader import Choice, Function
-from e2e_lib.course.location import LIBRARY
+from e2e_lib.course.location import CHECKS
 from e2e_lib.course.site import sources
 
-PAGES = [p for p in sources.notebook_names() if (LIBRARY / f"course/exercises/{p}.py").exists()]
+PAGES = [p for p in sources.notebook_names() if (CHECKS / f"{p}.py").exists()]
 EXERCISES = [(page, key) for page in PAGES for key in Grader(page).exercises]
 
 

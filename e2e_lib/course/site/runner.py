@@ -18,7 +18,7 @@ from nbclient import NotebookClient
 from nbclient.exceptions import CellExecutionError, CellTimeoutError, DeadKernelError
 
 from e2e_lib.course import CourseError
-from e2e_lib.course.location import LIBRARY, NUMBERS
+from e2e_lib.course.location import CHECKS, LIBRARY, NUMBERS
 from e2e_lib.course.site.sources import code_cells, parse, source_text
 from e2e_lib.course.stored import RECORD_VARIABLE
 
@@ -53,7 +53,7 @@ def _say(line: str) -> None:
 
 
 def _environment_digest() -> str:
-    """A hash of all that a notebook's results depend on, other than its own code."""
+    """A hash of all that a notebook's results depend on, other than its own code and checks."""
     digest = hashlib.sha256()
     tooling = LIBRARY / "course" / "site"  # no notebook imports it
     for path in sorted(LIBRARY.rglob("*")) + sorted(NUMBERS.glob("*.toml")):
@@ -63,6 +63,13 @@ def _environment_digest() -> str:
         if "extra ==" not in requirement:
             digest.update(metadata.version(re.split(r"[^\w-]", requirement)[0]).encode())
     return digest.hexdigest()
+
+
+def _checks_source(name: str) -> str:
+    """The text of a module of checks, and of the other such modules that it imports."""
+    path = CHECKS / f"{name}.py"
+    text = path.read_text("utf-8") if path.exists() else ""
+    return text + "".join(map(_checks_source, re.findall(r"^from \.(\w+) ", text, re.MULTILINE)))
 
 
 def _execute(page: str, environment: str) -> Run:
@@ -99,20 +106,23 @@ def run_notebooks(pages: list[str], cache: Path, *, any_library: bool = False) -
     With `any_library`, a run counts as current even if the library has changed since.
     """
     cache.mkdir(parents=True, exist_ok=True)
-    environment = _environment_digest()
+    shared = _environment_digest()
+    environments = {
+        page: hashlib.sha256((shared + _checks_source(page)).encode()).hexdigest() for page in pages
+    }
     runs: dict[str, Run] = {}
     for page in pages:
         code = [cell.source for cell in code_cells(parse(source_text(page)))]
         if (path := cache / f"{page}.json").exists():
             run = json.loads(path.read_text("utf-8"))
-            if run["code"] == code and (any_library or run["environment"] == environment):
+            if run["code"] == code and (any_library or run["environment"] == environments[page]):
                 runs[page] = run
 
     def execute_and_save(page: str) -> str:
         _say(f"running {page}")
         start = time.perf_counter()
         try:
-            runs[page] = _execute(page, environment)
+            runs[page] = _execute(page, environments[page])
         except CourseError as error:
             _say(f"  failed {page}")
             return str(error)

@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 
 from e2e_lib._inputs import Floats
-from e2e_lib.course.exercises.tutorial import rule_by_search, rule_cases
 from e2e_lib.course.grader import Choice, Function, Number
 from e2e_lib.data.panel import TRADEABLE_SIGNAL, UNTRADEABLE_SIGNAL, char_panel
 from e2e_lib.evaluate.backtest import run
@@ -17,6 +16,8 @@ from e2e_lib.evaluate.compare import Panel
 from e2e_lib.learn.regression import least_squares
 from e2e_lib.learn.trainer import train_decision
 from e2e_lib.optimise.rule import COST, GAMMA, SIGMA
+
+from .tutorial import rule_by_search, rule_cases
 
 _SETTINGS = {"ridge": (0, 0.01, 0.1, 1, 10), "epochs": (0, 1, 2, 5, 10, 20)}
 _ON_TEST = (
