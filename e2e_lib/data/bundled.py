@@ -1,4 +1,4 @@
-"""The three markets that need no download."""
+"""The markets that need no download."""
 
 from pathlib import Path
 
@@ -21,14 +21,21 @@ def load_etfs() -> pd.DataFrame:
     >>> load_etfs().loc["2014-01-03":].shape
     (629, 17)
     """
-    path = Path(__file__).with_name("etf_prices.csv.gz")
-    return pd.read_csv(path, index_col=0, parse_dates=True).pct_change().iloc[1:]
+    return _load("etf_prices").pct_change().iloc[1:]
 
 
-def load_stocks() -> pd.DataFrame:
-    """Daily returns of 20 large US stocks, 1990 to 2022, from the ``skfolio`` package.
+def load_stocks(*, count: int = 20) -> pd.DataFrame:
+    """Daily returns of large US stocks.
 
-    All twenty survived the whole period, which flatters every long position.
+    All of them survived the whole period, which flatters every long position.
+
+    Parameters
+    ----------
+    count : {20, 74}
+        Which of two markets. The 20 stocks run from 1990 to 2022, and come from the
+        ``skfolio`` package (BSD licence). The 74 run from 2000 to 2023, with their tickers
+        obscured, and come from Boyd, Johansson, Kahn, Schiele and Schmelzer, "Markowitz
+        Portfolio Construction at Seventy" (Apache licence), less the holidays.
 
     Returns
     -------
@@ -39,17 +46,20 @@ def load_stocks() -> pd.DataFrame:
     --------
     >>> load_stocks().shape
     (8312, 20)
+    >>> load_stocks(count=74).shape
+    (5969, 74)
     """
-    from skfolio.datasets import load_sp500_dataset
-
-    return load_sp500_dataset().pct_change().iloc[1:]
+    if count not in (20, 74):
+        raise ValueError(f"count must be 20 or 74, got {count!r}.")
+    return _load(f"stock_prices_{count:.0f}").pct_change().iloc[1:]
 
 
 def load_portfolios() -> pd.DataFrame:
-    """Monthly returns of 30 Fama-French portfolios, 1949 to 2017, from ``linearmodels``.
+    """Monthly returns of 30 Fama-French portfolios, 1949 to 2017.
 
     Twelve are industries, nine are sorted on size and value, and nine on size and
-    momentum. The data are Kenneth French's.
+    momentum. The data are Kenneth French's, by way of the ``linearmodels`` package
+    (NCSA licence).
 
     Returns
     -------
@@ -61,7 +71,9 @@ def load_portfolios() -> pd.DataFrame:
     >>> load_portfolios().shape
     (819, 30)
     """
-    from linearmodels.datasets import french
+    return _load("portfolio_returns")
 
-    table = french.load().set_index("dates").rename_axis("Date")
-    return table.drop(columns=["MktRF", "SMB", "HML", "Mom", "RF"])
+
+def _load(name: str) -> pd.DataFrame:
+    """A table kept beside this file, where its licence is too."""
+    return pd.read_csv(Path(__file__).with_name(f"{name}.csv.gz"), index_col=0, parse_dates=True)
