@@ -15,7 +15,7 @@ from e2e_lib import (
     min_variance,
     walk_forward,
 )
-from e2e_lib.risk.filter_correlation import _distance_and_log_det
+from e2e_lib.risk.filter.correlation import _distance_and_log_det
 
 seeds = st.integers(0, 10_000)
 

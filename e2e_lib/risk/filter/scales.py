@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from e2e_lib._inputs import Floats
 from e2e_lib._market import flat_run
-from e2e_lib.risk.filter_idle import IdlePrices
+from e2e_lib.risk.filter.idle import IdlePrices
 
 HALF_LIVES = np.array([50.0, 500.0])
 SHOCK_HALF_LIVES = np.array([6.0, 500.0])  # for what moves all assets at once

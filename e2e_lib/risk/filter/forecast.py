@@ -7,17 +7,17 @@ import numpy as np
 import pandas as pd
 from tqdm.auto import tqdm
 
-from e2e_lib._inputs import Floats
+from e2e_lib._inputs import Floats, whole_number
 from e2e_lib._market import align_dates, clean_returns, date_text
-from e2e_lib.risk.filter_correlation import CorrelationFilter
-from e2e_lib.risk.filter_scales import Row, ScaleFilter
+from e2e_lib.risk.filter.correlation import CorrelationFilter
+from e2e_lib.risk.filter.scales import Row, ScaleFilter
 
 MAX_ASSETS = 2_000
 MAX_VALUES = 200_000_000  # 1.6 GB of forecasts
 FIRST_ROWS = 20  # the rows that set the starting values
 
 
-def forecast_covariance(returns: Any, at: Any = None) -> Any:
+def forecast_covariance(returns: Any, at: Any = None, *, horizon: int = 1) -> Any:
     r"""Forecast the covariance of the next period's returns with a Bayesian filter.
 
     Each return is split into a market part and the asset's own,
@@ -42,6 +42,8 @@ def forecast_covariance(returns: Any, at: Any = None) -> Any:
         Dates to forecast, in any order; row numbers if `returns` has no dates. Each forecast
         uses only rows strictly before its date, and needs two of them. All come from one pass
         over the data, and together may hold 200 million numbers.
+    horizon : int
+        The number of periods whose total return is forecast.
 
     Returns
     -------
@@ -69,6 +71,7 @@ def forecast_covariance(returns: Any, at: Any = None) -> Any:
     >>> bool(crash.trace() > 10 * calm.trace())
     True
     """
+    horizon = whole_number("horizon", horizon, 1)
     table = clean_returns(returns)
     assets = table.shape[1]
     if assets > MAX_ASSETS:
@@ -89,7 +92,7 @@ def forecast_covariance(returns: Any, at: Any = None) -> Any:
     for length in np.unique(lengths):
         slots = order[lengths == length]
         for slot, forecast in zip(slots, _one_pass(values, length, stops[slots]), strict=True):
-            forecasts[slot] = forecast
+            forecasts[slot] = horizon * forecast
     if pd.api.types.is_list_like(at):
         return forecasts
     return pd.DataFrame(forecasts[0], table.columns, table.columns)

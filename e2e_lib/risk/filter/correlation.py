@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import softmax
 
 from e2e_lib._inputs import Floats
-from e2e_lib.risk.filter_scales import CLIP, HALF_LIVES, Row
+from e2e_lib.risk.filter.scales import CLIP, HALF_LIVES, Row
 
 MEMORIES = np.array([[0.0, 1.0], [0.2, 0.8]])  # blends of the fast and the slow scatter
 STRENGTHS = np.array([0.05, 0.2, 0.6, 1.5, 4.0, 12.0])  # imagined rows per asset

@@ -1,0 +1,1 @@
+"""The Bayesian filter behind `forecast_covariance`."""
