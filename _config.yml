@@ -1,7 +1,6 @@
 title: From Forecasts to Portfolios
 author: the From Forecasts to Portfolios authors
 copyright: "2027"
-only_build_toc_files: true
 exclude_patterns: [".*", lab, dist, e2e_lib, tests, benchmarks]
 
 # The e2e_lib extension runs the notebooks, side by side, and checks their numbers.

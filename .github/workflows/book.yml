@@ -14,6 +14,8 @@ jobs:
     timeout-minutes: 90
     steps:
       - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0 # the tests install from git, and read the first edition
       - uses: mamba-org/setup-micromamba@v2
       - run: bash .ci/run
       - uses: actions/upload-pages-artifact@v3

@@ -1,6 +1,7 @@
 """The `e2e` command. Each action imports what it needs, so that `--help` is instant."""
 
 import argparse
+import io
 import sys
 from pathlib import Path
 
@@ -10,8 +11,8 @@ from e2e_lib.course import CourseError
 def _book(arguments: argparse.Namespace) -> bool:
     from e2e_lib.course.site.build import build
 
-    front_page = build(arguments.output.resolve(), preview=arguments.page)
-    print(f"The book is at {front_page.as_uri()}")
+    for page in build(arguments.output.resolve(), preview=arguments.pages):
+        print(f"The book is at {page.as_uri()}")
     return True
 
 
@@ -28,12 +29,9 @@ def _refresh(arguments: argparse.Namespace) -> bool:
 
 
 def _init(arguments: argparse.Namespace) -> bool:
-    from e2e_lib.course.site.export import write_course
+    from e2e_lib.course.site.folder import write_course
 
-    written, kept = write_course(arguments.folder)
-    for path in kept:
-        print(f"left alone, as it already exists: {path}")
-    print(f"Wrote {len(written)} notebooks under {arguments.folder}.")
+    print(write_course(arguments.folder))
     return True
 
 
@@ -59,10 +57,10 @@ def _parser() -> argparse.ArgumentParser:
     init.set_defaults(action=_init)
 
     book = commands.add_parser("book", parents=[building], help="run, check and build the book")
-    book.set_defaults(action=_book, page="")
+    book.set_defaults(action=_book, pages=[])
 
-    preview = commands.add_parser("preview", parents=[building], help="build one notebook's page")
-    preview.add_argument("page", metavar="NOTEBOOK")
+    preview = commands.add_parser("preview", parents=[building], help="build only these pages")
+    preview.add_argument("pages", nargs="+", metavar="PAGE", help="such as bayes or own_data")
     preview.set_defaults(action=_book)
 
     refresh = commands.add_parser(
@@ -74,6 +72,8 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def main(argv: list[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # not every terminal has ± or ★
     arguments = _parser().parse_args(argv)
     try:
         return 0 if arguments.action(arguments) else 1

@@ -106,6 +106,8 @@ def slider(draw: Callable[[Any], Figure], values: Sequence[Any], *, label: str, 
         '<div class="e2e-slider tex2jax_ignore mathjax_ignore">'
         f'<label style="display:flex;flex-wrap:wrap;gap:0 1em;align-items:center">{label}'
         f'<input type="range" min="0" max="{len(values) - 1}" value="{start}" autocomplete="off"'
-        f' aria-valuetext="{texts[start]}" oninput="{html.escape(_SHOW_FRAME)}">'
+        f' aria-valuetext="{texts[start]}" oninput="{html.escape(_SHOW_FRAME)}"'
+        # The arrow keys are the slider's: JupyterLab would use them to change cell.
+        ' data-lm-suppress-shortcuts="true" onkeydown="event.stopPropagation()">'
         f"<output>{texts[start]}</output></label>{''.join(frames)}</div>"
     )

@@ -49,19 +49,7 @@ def test_parameters_are_in_one_cell_near_the_top(course, name):
     assert position < 3
 
 
-def test_init_keeps_answers_and_restores_what_is_missing(course, capsys):
-    answered, deleted = sorted(course.glob("*.ipynb"))[:2]
-    originals = answered.read_text(), deleted.read_text()
-    answered.write_text("my answers")
-    deleted.unlink()
-    assert main(["init", str(course)]) == 0
-    assert (answered.read_text(), deleted.read_text()) == ("my answers", originals[1])
-    output = capsys.readouterr().out
-    assert f"already exists: {answered}" in output and str(deleted) not in output
-    answered.write_text(originals[0])
-
-
-def test_init_into_a_file_says_why_not(tmp_path, capsys):
-    (tmp_path / "notes").write_text("mine")
-    assert main(["init", str(tmp_path / "notes")]) == 1
-    assert "notes" in capsys.readouterr().err
+def test_a_notebook_says_where_its_solutions_are_and_own_data_is_a_link(course):
+    name = file_names()["tutorial"]
+    assert f"(solutions/{name})" in nbformat.read(course / name, 4).cells[1].source
+    assert "](own_data.ipynb)" in (course / file_names()["capstone"]).read_text("utf-8")

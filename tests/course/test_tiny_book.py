@@ -36,6 +36,7 @@ FILES = {
     "_toc.yml": "{format: jb-book, root: book/index, parts: [{caption: All, chapters: "
     "[file: notebooks/first, file: notebooks/second]}]}",
     "book/index.md": "# Front\n\n<!-- printed figures: paper -->\n",
+    "NOTES.md": "Not a page of the book.\n",
     "book/references.bib": "",
     "book/_static/book.css": "",
     "notebooks/first.md": NOTEBOOK.replace("PAGE", "first"),
@@ -46,8 +47,8 @@ FILES = {
 COMMAND = [sys.executable, "-m", "e2e_lib.course.cli"]
 
 
-def e2e(book, *arguments):
-    environment = os.environ | {"PYTHONPATH": str(book)}
+def e2e(book, *arguments, **variables):
+    environment = os.environ | {"PYTHONPATH": str(book), **variables}
     result = subprocess.run(
         [*COMMAND, *arguments], cwd=book, env=environment, capture_output=True, text=True
     )
@@ -55,8 +56,8 @@ def e2e(book, *arguments):
 
 
 def edit(path, old, new):
-    assert old in path.read_text()
-    path.write_text(path.read_text().replace(old, new))
+    assert old in path.read_text("utf-8")
+    path.write_text(path.read_text("utf-8").replace(old, new), "utf-8")
 
 
 @pytest.fixture(scope="module")
@@ -67,7 +68,7 @@ def refreshed(tmp_path_factory):
     for name, text in FILES.items():
         (root / name).parent.mkdir(parents=True, exist_ok=True)
         (root / name).write_text(text)
-    status, output = e2e(root, "refresh")
+    status, output = e2e(root, "refresh", PYTHONIOENCODING="ascii")  # a terminal without ±
     assert status == 0, output
     assert "first:result: nothing -> -2.468" in output
     return root
@@ -75,7 +76,7 @@ def refreshed(tmp_path_factory):
 
 @pytest.fixture
 def book(refreshed, tmp_path):
-    return shutil.copytree(refreshed, tmp_path / "a book")
+    return shutil.copytree(refreshed, tmp_path / "a book [2027]")
 
 
 def test_an_edit_runs_only_its_page_and_the_site_quotes_stored_numbers(book):
@@ -85,8 +86,25 @@ def test_an_edit_runs_only_its_page_and_the_site_quotes_stored_numbers(book):
     assert status == 0, output
     assert "running first" in output and "running second" not in output
     assert (book / "_build/html/index.html").as_uri() in output.splitlines()[-1]
-    assert "editededited" in (book / "_build/html/notebooks/first.html").read_text()
-    assert "Our result is −2.468" in (book / "_build/html/notebooks/second.html").read_text()
+    assert "editededited" in (book / "_build/html/notebooks/first.html").read_text("utf-8")
+    assert "Our result is −2.468" in (book / "_build/html/notebooks/second.html").read_text("utf-8")
+
+
+def test_a_build_deletes_only_what_a_build_made(book):
+    site = book / "_build/html"
+    site.mkdir()
+    (site / "index.html").write_text("my thesis")
+    status, output = e2e(book, "book")
+    assert status == 1 and "not this book's" in output
+    assert [path.read_text("utf-8") for path in site.iterdir()] == ["my thesis"]
+
+    (site / "index.html").unlink()
+    assert e2e(book, "book")[0] == 0
+    (site / "notebooks/notes.html").write_text("mine")
+    edit(book / "_toc.yml", ", file: notebooks/second", "")
+    (book / "notebooks/numbers/second.json").unlink()
+    assert e2e(book, "book")[0] == 0
+    assert {path.name for path in site.glob("notebooks/*")} == {"first.html", "notes.html"}
 
 
 def test_a_library_change_reruns_and_fails_every_time_and_refresh_spares_printed_figures(book):
@@ -104,7 +122,7 @@ def test_a_library_change_reruns_and_fails_every_time_and_refresh_spares_printed
     assert status == 1 and "paper:value: expected 1.23" in output
     assert "first:result: -2.468 ± 0.0005 as .3f -> -5" in output
     paper = "notebooks/numbers/paper.toml"
-    assert (book / paper).read_text() == FILES[paper]
+    assert (book / paper).read_text("utf-8") == FILES[paper]
 
 
 def test_nan_and_warnings_fail_and_nan_is_never_stored(book):
@@ -114,12 +132,12 @@ def test_nan_and_warnings_fail_and_nan_is_never_stored(book):
     assert "first: a cell wrote a warning" in output
     status, output = e2e(book, "refresh")
     assert status == 1 and "cannot be stored" in output
-    assert "-2.468" in (book / "notebooks/numbers/first.json").read_text()
+    assert "-2.468" in (book / "notebooks/numbers/first.json").read_text("utf-8")
 
 
 def test_numbers_that_nothing_recomputes_or_stores_fail(book):
     own = book / "notebooks/numbers/first.json"
-    own.write_text(json.dumps({"orphan": json.loads(own.read_text())["result"]}))
+    own.write_text(json.dumps({"orphan": json.loads(own.read_text("utf-8"))["result"]}))
     with (book / "notebooks/numbers/paper.toml").open("a") as paper:
         paper.write('[other]\nvalue = "7"\ntolerance = 0.5\norigin = "p. 2"\n')
     status, output = e2e(book, "book")

@@ -1,50 +1,59 @@
-"""Building the site, or one page of it, with Jupyter Book."""
+"""Building the site, or a few pages of it, with Jupyter Book."""
 
-import shutil
+from collections.abc import Sequence
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
+import yaml
 from jupyter_book.sphinx import build_sphinx
 
 from e2e_lib.course import CourseError
 from e2e_lib.course.location import ROOT
+from e2e_lib.course.site import files, sources
 
 
-def build(output: Path, *, preview: str = "") -> Path:
-    """Build the book under `output`, and return its front page.
+def build(output: Path, *, preview: Sequence[str] = ()) -> list[Path]:
+    """Build the book under `output`, and return the pages to open.
 
-    `preview` names a single notebook to build, with problems printed but not fatal.
+    `preview` names the only pages to build, with problems printed but not fatal.
     """
-    site = output / "preview" / preview if preview else output / "html"
+    documents = [sources.document(page) for page in dict.fromkeys(preview)]
+    site = output / "preview" / Path(documents[0]).name if preview else output / "html"
+    if not preview:
+        files.require_ours(site, sources.book_title())
+    output.mkdir(parents=True, exist_ok=True)
     # The last good site stays in place until the new one is whole.
-    work = site.with_name(f"{site.name}.partial")
-    shutil.rmtree(work, ignore_errors=True)
-    work.mkdir(parents=True)
-    settings: dict[str, object] = {
-        "e2e_runs": str(output / "runs"),
-        "external_toc_path": str(ROOT / "_toc.yml"),
-        "latex_individualpages": False,
+    with TemporaryDirectory(dir=output, prefix=".partial-") as folder:
+        work = Path(folder)
+        settings: dict[str, object] = {
+            "e2e_runs": str(output / "runs"),
+            "external_toc_path": str(ROOT / "_toc.yml"),
+            "latex_individualpages": False,
+        }
+        failure = build_sphinx(
+            ROOT,
+            work / "html",
+            noconfig=True,
+            path_config=ROOT / "_config.yml",
+            confoverrides=settings | (_preview_settings(documents, work) if preview else {}),
+            warningiserror=not preview,
+            quiet=True,
+        )
+        if isinstance(failure, KeyboardInterrupt):
+            raise failure
+        if failure:
+            raise CourseError("The build failed, for the reason above.")
+        files.publish(work / "html", site)
+    return [site / f"{document}.html" for document in documents or ["index"]]
+
+
+def _preview_settings(documents: list[str], work: Path) -> dict[str, object]:
+    first, *rest = dict.fromkeys([*documents, "book/glossary", "book/bibliography"])
+    toc = {"format": "jb-book", "root": first, "chapters": [{"file": file} for file in rest]}
+    (work / "_toc.yml").write_text(yaml.safe_dump(toc), "utf-8")
+    return {
+        "e2e_preview": True,
+        "external_toc_path": str(work / "_toc.yml"),
+        "nitpicky": False,
+        "suppress_warnings": ["myst.xref_missing", "myst.domains", "ref.term"],
     }
-    front = "book/index"
-    if preview:
-        front = f"notebooks/{preview}"
-        toc, chapters = work / "_toc.yml", "file: book/glossary, file: book/bibliography"
-        toc.write_text(f"{{format: jb-book, root: {front}, chapters: [{chapters}]}}")
-        settings |= {"e2e_preview": front, "external_toc_path": str(toc), "nitpicky": False}
-        settings["suppress_warnings"] = ["myst.xref_missing", "myst.domains", "ref.term"]
-    failure = build_sphinx(
-        ROOT,
-        work / "html",
-        noconfig=True,
-        path_config=ROOT / "_config.yml",
-        confoverrides=settings,
-        warningiserror=not preview,
-        quiet=True,
-    )
-    if isinstance(failure, KeyboardInterrupt):
-        raise failure
-    if failure:
-        raise CourseError("The build failed, for the reason above.")
-    shutil.rmtree(site, ignore_errors=True)
-    (work / "html").rename(site)
-    shutil.rmtree(work)
-    return site / (f"{front}.html" if preview else "index.html")

@@ -1,10 +1,10 @@
 """Turning the MyST notebooks into plain .ipynb files for JupyterLab and VS Code."""
 
+import hashlib
 import html
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import cache
-from pathlib import Path
 
 import nbformat
 import pybtex.database
@@ -14,7 +14,7 @@ from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
 from e2e_lib.course import CourseError
 from e2e_lib.course.location import ROOT
 from e2e_lib.course.site import sources
-from e2e_lib.course.stored import own_figures, printed_figures
+from e2e_lib.course.stored import StoredFigure, own_figures, printed_figures
 
 _DIRECTIVE = re.compile(
     r"^(?P<fence>`{3,})\{(?P<kind>[\w:-]+)\} *(?P<title>[^\n]*)\n"
@@ -22,21 +22,33 @@ _DIRECTIVE = re.compile(
     re.MULTILINE | re.DOTALL,
 )
 _ROLE = re.compile(r"\{([a-z:]+)\}`([^`]+)`")
-_PAGE_LINK = re.compile(r"\[([^\]]+)\]\(([\w./]+)\.md\)")
+_PAGE_LINK = re.compile(r"\[([^\]]+)\]\([\w./]*?(\w+)\.md\)")
+_LABEL = re.compile(r"^\([\w-]+\)=\n", re.MULTILINE)
 _BOX_NAMES = {
     "admonition": "",
     "note": "Note",
     "tip": "Tip",
-    "exercise": "Exercise",
     "prf:definition": "Definition",
     "prf:algorithm": "Algorithm",
 }
+# No fill and no text colour, so that a box reads in light and dark themes alike.
+_BOX = '<div style="border-left: 4px solid #0072B2; padding-left: 1em; margin-bottom: 1em">'
+_WHERE_SOLUTIONS_ARE = (
+    "**Solutions.** `e2e init` writes this notebook with its exercises worked to "
+    "[solutions/{name}](solutions/{name}). In the book, each solution is under its exercise."
+)
 
 
 def file_names() -> dict[str, str]:
     """Each notebook's exported name, numbered so that a file browser shows the book's order."""
     pages = sources.notebook_names()
     return {page: f"{number:02}_{page}.ipynb" for number, page in enumerate(pages, 1)}
+
+
+def exported_names() -> dict[str, str]:
+    """The notebooks' names, and that of the one other page to which they send students."""
+    own_data = any("book/own_data" in part for part in sources.parts().values())
+    return file_names() | ({"own_data": "own_data.ipynb"} if own_data else {})
 
 
 @cache
@@ -57,28 +69,28 @@ def _plain_directive(match: re.Match[str]) -> str:
     kind, title, body = match["kind"], match["title"].strip(), match["body"].strip()
     if kind == "dropdown":
         return f"<details><summary>{html.escape(title)}</summary>\n\n{body}\n\n</details>"
+    if kind == "exercise":
+        return f"#### {sources.exercise_heading(title)}\n\n{body}"
     if kind not in _BOX_NAMES:
         raise CourseError(f"the directive {{{kind}}} has no plain form")
     heading = ": ".join(filter(None, [_BOX_NAMES[kind], title]))
-    if kind == "exercise":
-        return f"#### {heading}\n\n{body}"
-    return f'<div class="alert alert-block alert-info">\n\n**{heading}**\n\n{body}\n\n</div>'
+    return f"{_BOX}\n\n**{heading}**\n\n{body}\n\n</div>"
 
 
 class _PlainText:
     """Rewrites one notebook's MyST as ordinary Markdown, and remembers what it cited."""
 
-    def __init__(self, figure_names: list[str], folder: str) -> None:
+    def __init__(self, figure_names: list[str], links: Mapping[str, str]) -> None:
         self.figures = {name: f"Figure {n}" for n, name in enumerate(figure_names, 1)}
-        self.files = {page: folder + name for page, name in file_names().items()}
+        self.links = links
         self.cited: set[str] = set()
 
     def __call__(self, text: str) -> str:
-        text = _DIRECTIVE.sub(_plain_directive, text)
+        text = _DIRECTIVE.sub(_plain_directive, _LABEL.sub("", text))
         return _PAGE_LINK.sub(self._link, _ROLE.sub(self._role, text))
 
     def _link(self, match: re.Match[str]) -> str:
-        file = self.files.get(match[2])
+        file = self.links.get(match[2])
         return f"[{match[1]}]({file})" if file else f"{match[1]} (in the book)"
 
     def _role(self, match: re.Match[str]) -> str:
@@ -101,8 +113,10 @@ def _figure(cell: NotebookNode) -> dict[str, str]:
     return cell.metadata.get("mystnb", {}).get("figure", {})
 
 
-def _plain_cells(cells: list[tuple[NotebookNode, bool]], folder: str) -> Iterator[NotebookNode]:
-    plain = _PlainText([_figure(cell)["name"] for cell, _ in cells if _figure(cell)], folder)
+def _plain_cells(
+    cells: list[tuple[NotebookNode, bool]], links: Mapping[str, str]
+) -> Iterator[NotebookNode]:
+    plain = _PlainText([_figure(cell)["name"] for cell, _ in cells if _figure(cell)], links)
     was_solution = False
     for cell, is_solution in cells:
         if is_solution and not was_solution:
@@ -125,42 +139,48 @@ def _plain_cells(cells: list[tuple[NotebookNode, bool]], folder: str) -> Iterato
         yield new_markdown_cell("## References\n\n" + "\n".join(references))
 
 
-def export(page: str, *, solved: bool = False) -> str | None:
+def _text(page: str) -> str:
+    return sources.fill_numbers(sources.source_text(page), page, _figures())
+
+
+@cache
+def _figures() -> dict[str, StoredFigure]:
+    return printed_figures() | own_figures()
+
+
+def revision(page: str) -> str:
+    """A hash of the text of `page`. Exports carry it, and Jupyter keeps it as students work."""
+    return hashlib.sha256(_text(page).encode()).hexdigest()[:16]
+
+
+def export(
+    page: str, *, solved: bool = False, links: Mapping[str, str] | None = None
+) -> str | None:
     """The .ipynb text of `page`: with stubs, or with worked solutions in their place.
 
-    A page without exercises has no solved form, and gives None.
+    A page without exercises has no solved form, and gives None. `links` has the path of
+    each exported page, as seen from this one; by default they all lie side by side.
     """
-    text = sources.fill_numbers(sources.source_text(page), page, printed_figures() | own_figures())
-    notebook = sources.parse(text)
-    cells = list(sources.split_solutions(notebook))
+    links = links or exported_names()
+    cells = list(sources.split_solutions(sources.parse(_text(page))))
+    has_solutions = any(is_solution for _, is_solution in cells)
     if not solved:
         cells = [(cell, is_solution) for cell, is_solution in cells if not is_solution]
-    elif any(is_solution for _, is_solution in cells):
+    elif has_solutions:
         cells = [pair for pair in cells if "stub" not in sources.tags(pair[0])]
     else:
         return None
     try:
-        plain = list(_plain_cells(cells, folder="../" if solved else ""))
+        plain = list(_plain_cells(cells, links))
     except CourseError as error:
         raise CourseError(f"{page}: {error}") from None
+    if has_solutions and not solved:
+        plain.insert(1, new_markdown_cell(_WHERE_SOLUTIONS_ARE.format(name=links[page])))
     for number, cell in enumerate(plain):
         cell.id = f"cell-{number}"  # nbformat's are random, and two exports should be equal
-    kernel = {"kernelspec": notebook.metadata.kernelspec, "language_info": {"name": "python"}}
-    return nbformat.writes(new_notebook(cells=plain, metadata=kernel)) + "\n"
-
-
-def write_course(folder: Path) -> tuple[list[Path], list[Path]]:
-    """Write every notebook that `folder` lacks. Returns the files written and those left alone."""
-    written, kept = [], []
-    for page, name in file_names().items():
-        for path, solved in (folder / name, False), (folder / "solutions" / name, True):
-            if (text := export(page, solved=solved)) is None:
-                continue
-            path.parent.mkdir(parents=True, exist_ok=True)
-            try:
-                with path.open("x", encoding="utf-8") as file:
-                    file.write(text)
-                written.append(path)
-            except FileExistsError:
-                kept.append(path)
-    return written, kept
+    metadata = {
+        "kernelspec": {"name": "python3", "display_name": "Python 3", "language": "python"},
+        "language_info": {"name": "python"},
+        "e2e_revision": revision(page),
+    }
+    return nbformat.writes(new_notebook(cells=plain, metadata=metadata)) + "\n"

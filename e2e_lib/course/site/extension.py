@@ -41,10 +41,11 @@ class _Pages:
 
     def run_and_check(self, app: Sphinx) -> None:
         preview = app.config.e2e_preview
-        pages = [page for page in sources.notebook_names() if preview in ("", f"notebooks/{page}")]
+        documents = [name for name in app.config.external_site_map if name.startswith("notebooks/")]
+        pages = [Path(name).name for name in documents]
         cache = Path(app.config.e2e_runs or app.outdir.parent / "runs")
         with _as_book_error():
-            self.runs = run_notebooks(pages, cache, any_library=bool(preview))
+            self.runs = run_notebooks(pages, cache, any_library=preview)
         self.figures = printed_figures() | own_figures()
         if report := "\n".join(problems(self.runs, whole_book=not preview)):
             if not preview:
@@ -75,6 +76,8 @@ class _Pages:
     def _image(self, match: re.Match[str]) -> str:
         """A figure drawn by a notebook, as an address that another page can show."""
         page, name = match.groups()
+        if page not in self.runs:
+            raise _BookError(f"the figure {name} is drawn by {page}: preview that page too")
         for cell in self._with_outputs(page, sources.source_text(page)).cells:
             if cell.metadata.get("mystnb", {}).get("figure", {}).get("name") == name:
                 return "data:image/png;base64," + cell.outputs[-1].data["image/png"].strip()
@@ -88,6 +91,8 @@ class _Pages:
         rows = ["| Figure | Where | Printed | Here | Remark |", "|---|---|--:|--:|---|"]
         for name, figure in printed_figures().items():
             if name.startswith(f"{match[1]}:"):
+                if (figure.beside or name) not in found:  # in a preview
+                    continue
                 page, value = found[figure.beside or name]
                 digits = len(figure.text.partition(".")[2])
                 ours = f"[{value:.{digits}f}](../notebooks/{page}.md)"
@@ -117,15 +122,17 @@ class _Pages:
                 group["buttons"].insert(0, button | look)
 
 
-def _use_offline_maths(app: Sphinx, config: Any) -> None:
+def _configure(app: Sphinx, config: Any) -> None:
+    # Jupyter Book's only_build_toc_files searches all of .venv, and fails on a path with brackets.
+    config.include_patterns = [f"{name}.md" for name in config.external_site_map]
     config.mathjax_path = "mathjax/tex-svg.js"  # the default renderer drops the bar of \top
 
 
 def setup(app: Sphinx) -> dict[str, Any]:
     pages = _Pages()
     app.add_config_value("e2e_runs", "", "")
-    app.add_config_value("e2e_preview", "", "")
-    app.connect("config-inited", _use_offline_maths)
+    app.add_config_value("e2e_preview", False, "")
+    app.connect("config-inited", _configure, priority=950)  # after the contents are read
     app.connect("builder-inited", pages.run_and_check)
     # Sphinx cannot see that outputs or stored numbers changed, so it reads every page again.
     app.connect("env-get-outdated", lambda app, env, *_: list(env.found_docs))

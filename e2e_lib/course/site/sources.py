@@ -8,22 +8,43 @@ from myst_nb.core.read import read_myst_markdown_notebook
 from nbformat import NotebookNode
 
 from e2e_lib.course import CourseError
-from e2e_lib.course.location import NOTEBOOKS, ROOT
+from e2e_lib.course.location import ROOT
 from e2e_lib.course.stored import StoredFigure
+
+
+def book_title() -> str:
+    return yaml.safe_load((ROOT / "_config.yml").read_text("utf-8"))["title"]
+
+
+def parts() -> dict[str, list[str]]:
+    """Each part's caption and its documents, such as ``notebooks/bayes``, in the book's order."""
+    toc = yaml.safe_load((ROOT / "_toc.yml").read_text("utf-8"))
+    return {part["caption"]: [page["file"] for page in part["chapters"]] for part in toc["parts"]}
 
 
 def notebook_names() -> list[str]:
     """The notebooks, in the book's order."""
-    parts = yaml.safe_load((ROOT / "_toc.yml").read_text("utf-8"))["parts"]
-    files = [chapter["file"] for part in parts for chapter in part["chapters"]]
+    files = [file for part in parts().values() for file in part]
     return [file.removeprefix("notebooks/") for file in files if file.startswith("notebooks/")]
 
 
+def document(page: str) -> str:
+    """Sphinx's name for `page`, which is a notebook or a page in ``book``."""
+    for folder in "notebooks", "book":
+        if (ROOT / folder / f"{page}.md").is_file():
+            return f"{folder}/{page}"
+    raise CourseError(f"there is no page {page!r}; the notebooks are {notebook_names()}")
+
+
 def source_text(page: str) -> str:
-    path = NOTEBOOKS / f"{page}.md"
-    if not path.is_file():
-        raise CourseError(f"there is no notebook {page!r}; choose from {notebook_names()}")
-    return path.read_text("utf-8")
+    return (ROOT / f"{document(page)}.md").read_text("utf-8")
+
+
+def exercise_heading(title: str) -> str:
+    """How an exercise is headed: "Exercise 22.1", "Question 3" or "Exercise: Two assets"."""
+    if re.match(r"[\w ]*questions? \d", title, re.IGNORECASE):
+        return title
+    return f"Exercise {title}" if title[:1].isdigit() else f"Exercise: {title}"
 
 
 def parse(text: str) -> NotebookNode:

@@ -7,6 +7,7 @@ from typing import Any
 
 from e2e_lib.course import CourseError
 from e2e_lib.course.location import NUMBERS
+from e2e_lib.course.site.files import write_whole
 from e2e_lib.course.site.runner import Run
 from e2e_lib.course.stored import own_figures, printed_figures
 
@@ -68,7 +69,7 @@ def refresh(page: str, run: Run) -> Iterator[str]:
 
     if new:
         rows = (f"  {json.dumps(key)}: {json.dumps(entry)}" for key, entry in new.items())
-        path.write_text("{\n" + ",\n".join(rows) + "\n}\n", "utf-8")
+        write_whole(path, "{\n" + ",\n".join(rows) + "\n}\n")
     else:
         path.unlink(missing_ok=True)
     for key in old | new:
