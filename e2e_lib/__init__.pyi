@@ -1,3 +1,4 @@
+from ._market import shared_dates as shared_dates
 from .course.comparison_plot import plot_comparison as plot_comparison
 from .course.experiment import chapter_comparison as chapter_comparison
 from .course.grader import Grader as Grader

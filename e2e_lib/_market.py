@@ -6,11 +6,45 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from e2e_lib._inputs import Floats
+from e2e_lib._calendar import Calendar
+from e2e_lib._dates import date_text, periods_per_year, row_labels
 
 MAX_ASSETS = 5_000
 MAX_CELLS = 50_000_000
-TRADING_DAYS = 252
+WILDEST = 50  # no price truly multiplies by this much in one period
+RUIN = -0.999  # and none goes on trading after such a return
+
+
+def shared_dates(returns: Any) -> pd.DataFrame:
+    """Turn returns with gaps into the complete table that every estimator works from.
+
+    It has the dates on which all assets have a return. A move made while some market was closed
+    is compounded into the next such date, never dropped, so one period runs from one shared
+    date to the next. The table starts once every asset has listed, and after the last time that
+    any price stood still for a third of a year.
+
+    Parameters
+    ----------
+    returns : DataFrame or array of shape (periods, assets)
+        Decimal simple returns. NaN is a closed market, and the next return covers the gap.
+
+    Returns
+    -------
+    DataFrame of shape (shared dates, assets)
+
+    Raises
+    ------
+    ValueError
+        If an asset has stopped trading, or leaves the others too few dates.
+
+    Examples
+    --------
+    >>> returns = pd.DataFrame({"Oak": [0.01, np.nan, 0.02], "Elm": [0.03, -0.1, 0.1]})
+    >>> shared_dates(returns).round(2).to_dict("list")
+    {'Oak': [0.01, 0.02], 'Elm': [0.03, -0.01]}
+    """
+    table = clean_returns(returns, allow_missing=True)
+    return Calendar(table, window=len(table)).history(len(table))
 
 
 def clean_returns(returns: Any, *, allow_missing: bool = False) -> pd.DataFrame:
@@ -18,17 +52,13 @@ def clean_returns(returns: Any, *, allow_missing: bool = False) -> pd.DataFrame:
 
     Takes a DataFrame, a Series or an array of shape (periods, assets); an array's rows and
     columns are labelled by position. Rows with no value at all, and exact repeats of a
-    row, are dropped.
-
-    With `allow_missing`, gaps stay NaN and back-filled stretches stay in place, and the
-    caller must deal with both (see `flat_too_long`). Otherwise both are refused.
+    row, are dropped. Gaps stay NaN.
     """
-    table = clean_table(returns, "returns")
-    _refuse_other_units(table)
-    _refuse_copies(table)
     if not allow_missing:
-        _refuse_gaps(table)
-        _refuse_flat_stretches(table)
+        return shared_dates(returns)
+    table = clean_table(returns, "returns")
+    refuse_other_units(table)
+    _refuse_copies(table)
     return table
 
 
@@ -48,7 +78,7 @@ def clean_table(data: Any, name: str) -> pd.DataFrame:
         first, second = np.flatnonzero(table.columns.isin([ticker]))[:2] + 1
         raise ValueError(f"{name} has {ticker!r} twice, in columns {first} and {second}")
 
-    table = _as_floats(table.set_axis(_row_labels(table.index, name)), name)
+    table = _as_floats(table.set_axis(row_labels(table.index, name)), name)
     table = table.dropna(how="all").sort_index(kind="stable")
     if table.empty:
         raise ValueError(f"{name} is empty: it holds no numbers")
@@ -62,105 +92,11 @@ def clean_table(data: Any, name: str) -> pd.DataFrame:
     return table
 
 
-def align_dates(dates: Any, index: pd.Index) -> pd.Index:
-    """Return one date or several in a form that can be compared with `index`.
-
-    A date with no time zone, such as "2020-03-02", is read in the index's zone. An index
-    that holds no dates is addressed by its own labels.
-    """
-    labels = list(dates) if pd.api.types.is_list_like(dates) else [dates]
-    if not isinstance(index, pd.DatetimeIndex):
-        if pd.api.types.is_numeric_dtype(index) and not all(map(pd.api.types.is_number, labels)):
-            raise ValueError(f"the returns have no dates, so give row numbers, not {labels[0]!r}")
-        return pd.Index(labels)
-    return pd.DatetimeIndex([_in_zone(label, index.tz) for label in labels], tz=index.tz)
-
-
-def periods_per_year(index: pd.Index) -> float:
-    """Infer the frequency of sorted dates; rows without dates count as trading days."""
-    if not isinstance(index, pd.DatetimeIndex) or len(index) < 2:
-        return TRADING_DAYS
-    gaps = np.diff(index.tz_localize(None).to_numpy()) / np.timedelta64(1, "D")
-    usual = np.median(gaps)
-    if 0.9 <= usual <= 1.6:
-        trades_at_weekends = np.mean(index.day_of_week >= 5) > 0.25
-        return 365 if trades_at_weekends else TRADING_DAYS
-    for count in (52, 26, 12, 4, 2, 1):
-        if abs(usual * count / 365.25 - 1) < 0.1:
-            return count
-    return float(365.25 / gaps.mean())
-
-
-def dated_frequency(index: pd.Index) -> float | None:
-    """Infer the frequency of row labels in any order and form; None if they are not dates."""
-    try:
-        dates = _row_labels(index, "returns").unique().sort_values()
-    except ValueError:
-        return None
-    return periods_per_year(dates) if isinstance(dates, pd.DatetimeIndex) else None
-
-
-def flat_run(values: Floats) -> NDArray[np.int32]:
-    """Count, at each cell, the zero returns since the asset last moved."""
-    zeros = np.cumsum(values == 0, axis=0, dtype=np.int32)
-    return zeros - np.maximum.accumulate(np.where(np.abs(values) > 0, zeros, 0))
-
-
-def flat_too_long(table: pd.DataFrame) -> NDArray[np.bool_]:
-    """Mark each cell at which a price has stood still for longer than thin trading explains.
-
-    That is a third of a year, and at least six periods. A mark depends on no later return.
-    """
-    return flat_run(table.to_numpy()) >= max(6, periods_per_year(table.index) / 3)
-
-
-def date_text(label: Any) -> str:
-    """Write a row label as a reader would look for it."""
-    if isinstance(label, pd.Timestamp):
-        return str(label.date()) if label == label.normalize() else str(label)
-    return f"row {label}"
-
-
 def first_cell(table: pd.DataFrame, mask: Any) -> tuple[str, Any]:
     """Describe the earliest cell where `mask` holds, and give its value."""
     row, column = divmod(int(np.argmax(np.asarray(mask))), table.shape[1])
     place = f"asset {table.columns.tolist()[column]!r} on {date_text(table.index[row])}"
     return place, table.iat[row, column]
-
-
-def _in_zone(label: Any, zone: Any) -> pd.Timestamp:
-    label = label.start_time if isinstance(label, pd.Period) else label
-    try:
-        stamp = pd.NaT if pd.api.types.is_number(label) else pd.Timestamp(label)
-    except (TypeError, ValueError):
-        stamp = pd.NaT
-    if stamp is pd.NaT:
-        raise ValueError(f"{label!r} is not a date; write dates like '2020-03-31'")
-    return stamp.tz_convert(zone) if stamp.tz and zone else stamp.tz_localize(zone)
-
-
-def _row_labels(index: pd.Index, name: str) -> pd.Index:
-    if isinstance(index, pd.MultiIndex):
-        raise ValueError(f"{name} must have one row a date and one column an asset: unstack it")
-    if index.hasnans:
-        raise ValueError(f"row {np.argmax(index.isna())} of {name} has no date")
-    if isinstance(index, pd.PeriodIndex):
-        return index.to_timestamp()
-    if pd.api.types.is_integer_dtype(index) and len(index) and index.min() > 170_000:
-        # Ken French's 202403 and 20240331, as pandas reads them, are dates and not row numbers.
-        spelling = "%Y%m" if index.max() < 1_000_000 else "%Y%m%d"
-        dates = pd.to_datetime(index.astype(str), format=spelling, errors="coerce")
-        return index if dates.hasnans else dates
-    if isinstance(index, pd.DatetimeIndex) or pd.api.types.is_numeric_dtype(index):
-        return index
-    # Dates left as text would sort alphabetically.
-    try:
-        return pd.DatetimeIndex(pd.to_datetime(index, format="ISO8601"))
-    except (TypeError, ValueError):
-        raise ValueError(
-            f"the rows of {name} must be labelled by dates, such as '2020-03-31', or by numbers, "
-            f"but begin with {index[0]!r}. read_returns reads other spellings from a file."
-        ) from None
 
 
 def _as_floats(table: pd.DataFrame, name: str) -> pd.DataFrame:
@@ -177,11 +113,8 @@ def _as_floats(table: pd.DataFrame, name: str) -> pd.DataFrame:
     return pd.DataFrame(values, table.index, table.columns)
 
 
-def _typical_size(values: Floats, where: NDArray[np.bool_]) -> float:
-    return float(np.median(np.abs(values[where])))
-
-
-def _refuse_other_units(table: pd.DataFrame) -> None:
+def refuse_other_units(table: pd.DataFrame) -> None:
+    """The one test that numbers are decimal returns: not prices, percentages or codes."""
     values = table.to_numpy()
     seen = ~np.isnan(values)
     count = seen.sum(axis=0)
@@ -203,15 +136,22 @@ def _refuse_other_units(table: pd.DataFrame) -> None:
         )
         raise ValueError(
             f"asset {table.columns.tolist()[column]!r}, with a typical value of "
-            f"{_typical_size(values[:, column], seen[:, column]):.3g}, looks like {advice} "
-            "in read_returns."
+            f"{np.nanmedian(np.abs(values[:, column])):.3g}, looks like {advice} in read_returns."
+        )
+    if (wild := values > WILDEST).any():
+        place, value = first_cell(table, wild)
+        raise ValueError(
+            f"the price of {place} is {1 + value:.0f} times the one before it. One of the two is "
+            "probably in other units, such as pence among pounds: mend it."
         )
     # Losing everything is possible only as an asset's last return.
-    if (ruined := (values < -1) | (values == -1) & (seen.cumsum(axis=0) < count)).any():
+    ruined = values <= RUIN
+    if ruined.any() and (ruined := (values < -1) | ruined & (seen.cumsum(axis=0) < count)).any():
         place, value = first_cell(table, ruined)
         raise ValueError(
-            f"{place} returns {value:g}, which means a price of zero or below. If these are "
-            "percentages, divide by 100, or use kind='percent' in read_returns."
+            f"{place} returns {value:g}, which means a price of zero or below. If that is a code "
+            "for a missing value, make it NaN. If these are percentages, divide by 100, or use "
+            "kind='percent' in read_returns."
         )
 
 
@@ -232,33 +172,3 @@ def _refuse_copies(table: pd.DataFrame) -> None:
                 f"assets {names[0]!r} and {names[1]!r} have the same returns: "
                 "one is a copy of the other, so drop it"
             )
-
-
-def _refuse_gaps(table: pd.DataFrame) -> None:
-    if (missing := np.isnan(table.to_numpy())).any():
-        column = np.argmax(missing) % table.shape[1]
-        rows = np.flatnonzero(missing[:, column])
-        raise ValueError(
-            f"the return of {first_cell(table, missing)[0]} is missing ({len(rows)} in all, the "
-            f"last on {date_text(table.index[rows[-1]])}). Drop the asset or those dates, or use "
-            "walk_forward, which admits an asset once it has enough history."
-        )
-
-
-def _refuse_flat_stretches(table: pd.DataFrame) -> None:
-    values = table.to_numpy()
-    # An interest rate can sit at zero for years; unlike a price, it hardly ever falls.
-    is_price = (values > 0).sum(axis=0) < 20 * ((values < 0).sum(axis=0) + 1)
-    flat = flat_too_long(table) & is_price
-    flat[-1] |= ~values.any(axis=0)
-    if flat.any():
-        row, column = divmod(int(np.argmax(flat)), table.shape[1])
-        moves = np.flatnonzero(table.iloc[:, column])
-        start = moves[moves < row].max(initial=-1) + 1
-        stop = moves[moves > row].min(initial=len(table))
-        raise ValueError(
-            f"asset {table.columns.tolist()[column]!r} is flat for {stop - start} periods, from "
-            f"{date_text(table.index[start])} to {date_text(table.index[stop - 1])}, as if its "
-            "price had been back-filled. It would look riskless and take the whole portfolio: "
-            "drop the asset or those dates, or use walk_forward, which leaves it out meanwhile."
-        )

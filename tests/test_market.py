@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import e2e_lib
-from e2e_lib._market import align_dates, clean_returns, periods_per_year
-from e2e_lib.evaluate.holding import rebalance
+from e2e_lib import rebalance, shared_dates
+from e2e_lib._dates import align_dates
 
 DATES = pd.bdate_range("2021-01-04", periods=300, name="Date")
 DAY = "2021-03-15"
@@ -60,6 +60,8 @@ FAULTS = {
     "quiet percentages": (15 * market(), "looks like percentages"),
     "zero price": (with_value(-1.0), f"'Elm' on {DAY}.*price of zero"),
     "negative price": (with_value(-1.7), f"'Elm' on {DAY}.*price of zero or below"),
+    "missing code": (with_value(-0.9999, DATES[50:62]), f"'Elm' on {DAY}.*code for a missing"),
+    "pence": (with_value(99.0), f"'Elm' on {DAY} is 100 times"),
     "infinity": (with_value(np.inf), f"'Elm' on {DAY}"),
     "text": (with_value("oops"), f"'Elm' on {DAY} is 'oops'"),
     "two rows": (pd.concat([market(), with_value(0.5).loc[[DAY]]]), f"two.*'Elm' on {DAY}"),
@@ -78,11 +80,12 @@ def test_every_function_names_the_fault(call, fault):
 
 
 @functions(SINGLE_FITS)
-@pytest.mark.parametrize(("value", "words"), [(np.nan, "missing"), (0.0, "flat for 200 periods")])
-def test_a_single_fit_names_a_late_or_back_filled_asset(call, value, words):
-    with pytest.raises(ValueError, match=f"'Elm'.*{words}") as error:
-        call(with_value(value, DATES[:200]))
-    assert "2021-01-04" in str(error.value) and "2021-10-08" in str(error.value)
+@pytest.mark.parametrize(("value", "word"), [(np.nan, "missing"), (0.0, "flat")])
+def test_a_single_fit_names_an_asset_that_has_stopped_or_barely_begun(call, value, word):
+    with pytest.raises(ValueError, match=f"'Elm' is {word} for 100 periods, from 2021-10-11"):
+        call(with_value(value, DATES[200:]))
+    with pytest.raises(ValueError, match=r"'Elm' is missing or flat before 2022-01-31.*20 of 300"):
+        call(with_value(value, DATES[:280]))
 
 
 @functions(["read_returns"])
@@ -132,12 +135,12 @@ def test_impossible_limits_are_explained(limit, total):
 
 
 def test_an_interest_rate_may_sit_at_zero():
-    rate = np.where(np.arange(300) < 200, 0, 1e-4)
-    assert clean_returns(market().assign(RF=rate))["RF"].tolist() == rate.tolist()
+    rate = np.where(np.arange(300) < 50, 1e-4, 0)
+    assert shared_dates(market().assign(RF=rate))["RF"].tolist() == rate.tolist()
 
 
 def test_an_asset_may_end_by_losing_everything():
-    assert clean_returns(with_value(-1.0, DATES[-1]))["Elm"].iloc[-1] == -1
+    assert shared_dates(with_value(-1.0, DATES[-1]))["Elm"].iloc[-1] == -1
 
 
 @given(
@@ -148,7 +151,7 @@ def test_an_asset_may_end_by_losing_everything():
 )
 def test_simulated_returns_pass_unchanged(seed, periods, assets, volatility):
     values = np.random.default_rng(seed).normal(0, volatility, (periods, assets))
-    np.testing.assert_array_equal(clean_returns(values), values)
+    np.testing.assert_array_equal(shared_dates(values), values)
 
 
 @pytest.mark.parametrize(
@@ -165,7 +168,7 @@ def test_simulated_returns_pass_unchanged(seed, periods, assets, volatility):
 )
 def test_what_is_not_a_table_of_returns_is_refused(returns, message):
     with pytest.raises(ValueError, match=message):
-        clean_returns(returns)
+        shared_dates(returns)
 
 
 def test_plain_dates_are_read_in_the_zone_of_the_index():
@@ -176,18 +179,14 @@ def test_plain_dates_are_read_in_the_zone_of_the_index():
         align_dates(DAY, pd.RangeIndex(5))
 
 
-def test_a_long_closure_does_not_change_the_frequency():
-    assert periods_per_year(DATES.delete(range(100, 200))) == 252
-
-
 @pytest.mark.parametrize(("spelling", "spacing"), [("%Y%m", "MS"), ("%Y%m%d", "B")])
 def test_whole_numbers_that_spell_dates_are_dates(spelling, spacing):
     dates = pd.date_range("2020-11-01", periods=4, freq=spacing)
     table = pd.DataFrame({"a": [0.01, -0.02, 0.03, 0.0]}, dates.strftime(spelling).astype(int))
-    assert clean_returns(table).index.tolist() == dates.tolist()
+    assert shared_dates(table).index.tolist() == dates.tolist()
 
 
 def test_dates_left_in_a_column_are_pointed_out():
     table = pd.DataFrame({"Day": pd.date_range("2020", periods=2), "a": [0.01, -0.02]})
     with pytest.raises(ValueError, match=r"set_index\('Day'\)"):
-        clean_returns(table)
+        shared_dates(table)

@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from e2e_lib._dates import align_dates, date_text
 from e2e_lib._inputs import Floats, as_floats, checked_cost, finite_array, in_order, labels_of
-from e2e_lib._market import align_dates, clean_returns, date_text, first_cell
+from e2e_lib._market import clean_returns, first_cell
 
 
 class Ledger(NamedTuple):

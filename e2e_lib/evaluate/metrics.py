@@ -51,7 +51,7 @@ def sharpe(returns: Any, periods_per_year: float = WEEKS) -> float:
 def frequency(returns: Any, periods_per_year: float) -> float:
     """Periods a year: as given, or else as the dates of `returns` show, or else the default."""
     if isinstance(periods_per_year, Default) and hasattr(returns, "iloc"):
-        from e2e_lib._market import dated_frequency
+        from e2e_lib._dates import dated_frequency
 
         return dated_frequency(returns.index) or float(periods_per_year)
     return positive("periods_per_year", periods_per_year)

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from e2e_lib._dates import date_text
 from e2e_lib._inputs import Floats
-from e2e_lib._market import date_text
 from e2e_lib.evaluate.bootstrap import block_bootstrap
 from e2e_lib.evaluate.metrics import sharpe
 

@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from e2e_lib._market import flat_run, flat_too_long
+from e2e_lib._calendar import flat_run
+from e2e_lib._dates import periods_per_year
 
 Positions = NDArray[np.intp]
 
@@ -34,7 +35,8 @@ class Universe:
         rows = np.arange(len(table), dtype=np.int32)[:, None]
         self.listed = np.where(self.missing.all(axis=0), len(table), self.missing.argmin(axis=0))
         self.flat_run = flat_run(self.values)
-        self.last_flat = np.maximum.accumulate(np.where(flat_too_long(table), rows, -1))
+        too_long = self.flat_run >= max(6, periods_per_year(table.index) / 3)
+        self.last_flat = np.maximum.accumulate(np.where(too_long, rows, -1))
 
     def choose(self, row: int) -> Choice:
         """Decide who may be held from `row` on."""

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from tqdm.auto import tqdm
 
-from e2e_lib import _market
+from e2e_lib import _dates, _market
 from e2e_lib._inputs import Floats, checked_cost, positive, whole_number
 from e2e_lib.evaluate.estimators import check_estimator, estimates
 from e2e_lib.evaluate.holding import keep_ledger
@@ -98,7 +98,7 @@ def walk_forward(
     cost = checked_cost(cost)
     limits = per_asset("lower", lower, table.columns), per_asset("upper", upper, table.columns)
     if periods_per_year is None:
-        periods_per_year = _market.periods_per_year(table.index)
+        periods_per_year = _dates.periods_per_year(table.index)
     positive("periods_per_year", periods_per_year)
     window = whole_number(
         "window", max(60, round(periods_per_year)) if window is None else window, 1
@@ -136,13 +136,13 @@ def _schedule(universe: Universe, every: int, start: Any) -> list[Choice]:
     """Choose the assets at each rebalancing, from the first at which there are any."""
     index, first = universe.table.index, universe.window
     if start is not None:
-        first = max(first, int(index.searchsorted(_market.align_dates(start, index)[0])))
+        first = max(first, int(index.searchsorted(_dates.align_dates(start, index)[0])))
     while first < len(index) and not len(universe.choose(first).assets):
         first += 1
     if first > len(index) - 2:
         raise ValueError(
             f"fewer than two periods are left to test on: returns has {len(index)}, ending "
-            f"{_market.date_text(index[-1])}, and an asset needs window={universe.window} of "
+            f"{_dates.date_text(index[-1])}, and an asset needs window={universe.window} of "
             f"history first. Shorten the window{'' if start is None else ', or start earlier'}."
         )
     return [universe.choose(row) for row in range(first, len(index), every)]
@@ -182,7 +182,7 @@ def _walk(
                     scores[ahead] = _log_density(universe.values[ahead, assets], estimate)
                     estimate = min_variance(estimate, limits[0][assets], limits[1][assets])
             except ValueError as error:
-                place = f"{_market.date_text(table.index[row])}, with {len(assets)} assets"
+                place = f"{_dates.date_text(table.index[row])}, with {len(assets)} assets"
                 raise ValueError(f"estimator {name!r} on {place}: {error}") from error
             weights[k, assets] = estimate
     rows = [choice.row for choice in choices]

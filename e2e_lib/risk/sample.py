@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from e2e_lib._market import clean_returns
+from e2e_lib._market import shared_dates
 
 
 def sample_covariance(returns: Any) -> pd.DataFrame:
@@ -16,7 +16,8 @@ def sample_covariance(returns: Any) -> pd.DataFrame:
     Parameters
     ----------
     returns : DataFrame or array of shape (periods, assets)
-        Decimal simple returns with no gaps; at most 5,000 assets and 50 million values.
+        Decimal simple returns; at most 5,000 assets and 50 million values. Gaps are closed by
+        `shared_dates`.
 
     Returns
     -------
@@ -36,7 +37,7 @@ def sample_covariance(returns: Any) -> pd.DataFrame:
     >>> print(f"{(252 * covariance.loc['SPY', 'SPY']) ** 0.5:.0%}")
     16%
     """
-    table = clean_returns(returns)
+    table = shared_dates(returns)
     periods, assets = table.shape
     if periods <= assets:
         raise ValueError(

@@ -1,5 +1,4 @@
 import numpy as np
-import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -201,11 +200,6 @@ def test_refuses_bad_input():
         forecast_covariance(returns.to_numpy(), at=[np.nan])
     with pytest.raises(ValueError, match="looks like prices"):
         forecast_covariance(100 * (1 + returns).cumprod())
-    early = pd.Series(np.arange(300) < 200, returns.index)
-    with pytest.raises(ValueError, match="'SPY' on 2008-01-03 is missing"):
-        forecast_covariance(returns.assign(SPY=returns["SPY"].mask(early)))
-    with pytest.raises(ValueError, match="'SPY' is flat for 200"):
-        forecast_covariance(returns.assign(SPY=returns["SPY"].mask(early, 0)))
 
 
 def test_refuses_sizes_past_its_limits():

@@ -7,8 +7,9 @@ import numpy as np
 import pandas as pd
 from tqdm.auto import tqdm
 
+from e2e_lib._dates import align_dates, date_text
 from e2e_lib._inputs import Floats, whole_number
-from e2e_lib._market import align_dates, clean_returns, date_text
+from e2e_lib._market import clean_returns
 from e2e_lib.risk.filter.correlation import CorrelationFilter
 from e2e_lib.risk.filter.scales import Row, ScaleFilter
 

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from e2e_lib._calendar import flat_run
 from e2e_lib._inputs import Floats
-from e2e_lib._market import flat_run
 from e2e_lib.risk.filter.idle import IdlePrices
 
 HALF_LIVES = np.array([50.0, 500.0])
