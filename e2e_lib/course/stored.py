@@ -38,6 +38,12 @@ class StoredFigure:
     def difference(self, found: float) -> str:
         return f"expected {self.value:g} ± {self.tolerance:g}, found {found:.6g}"
 
+    def contrast(self, found: float) -> str:
+        """The difference as a sentence for the reader, who knows the figure by its digits."""
+        digits, per_cent = len(self.text.rstrip("%").partition(".")[2]), self.text.endswith("%")
+        quoted = f"{self.text} ({self.what})" if self.what else self.text
+        return f"It quotes {quoted}, and this run gives {found:.{digits}{'f%'[per_cent]}}."
+
 
 def printed_figures() -> dict[str, StoredFigure]:
     """Every figure that a source prints."""
@@ -105,8 +111,8 @@ class StoredNumbers:
     --------
     >>> stored = StoredNumbers("forecast_loss")
     >>> stored.check("chapter:ls_all.net", 0.188)
-    >>> stored.check("chapter:ls_all.net", 0.5)
-    Differs from the text: chapter:ls_all.net: expected 0.19 ± 0.005, found 0.5
+    >>> stored.check("chapter:ls_all.net", 0.5)  # doctest: +ELLIPSIS
+    Differs from the text. It quotes 0.19 (Least squares, ...), and this run gives 0.50.
     """
 
     def __init__(self, page: str) -> None:
@@ -128,16 +134,18 @@ class StoredNumbers:
             tolerance = half_digit if tolerance is None else float(tolerance)
             self._log(name=name, value=found, format=spec, tolerance=tolerance)
         elif name not in self._figures:
-            print(f"Not in the text: {name} is {found:{spec}}")
+            print(
+                f"Not in the text. This run gives {found:{spec}}, a figure that it does not quote."
+            )
         elif not self._figures[name].matches(found):
-            print(f"Differs from the text: {name}: {self._figures[name].difference(found)}")
+            print(f"Differs from the text. {self._figures[name].contrast(found)}")
 
     def claim(self, statement: str, holds: object) -> None:
-        """Assert something the text says in words, such as "the two methods tie"."""
+        """Assert something the text says, as a whole clause such as "the two methods tie"."""
         if self._record:
             self._log(claim=statement, holds=bool(holds))
         elif not holds:
-            print(f"Differs from the text: here it is not true that {statement}")
+            print(f"Differs from the text. This run does not bear out its claim “{statement}”.")
 
     def _log(self, **entry: Any) -> None:
         with open(str(self._record), "a", encoding="utf-8") as log:

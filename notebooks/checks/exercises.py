@@ -25,6 +25,7 @@ _ON_TEST = (
     "Which periods may make the choice?"
 )
 _ON_TRAINING = "You choose on the periods that were fitted, and those reward fitting noise."
+_ON_ALL = "Your candidates were fitted on the validation block too."
 _LOST_TWO = "A factor of 2 is lost. Differentiate each square again."
 
 
@@ -147,6 +148,7 @@ EXERCISES = {
     "22.1": Function(
         cases=rule_cases,
         expected=_rule_and_limits,
+        parts=("the weight", "the limit when free", "the limit when prohibitive"),
         mistakes={
             _LOST_TWO: lambda mu, w, kappa, *risk: _rule_and_limits(mu, w, kappa / 2, *risk),
             "You penalise holdings and not trades: the previous weight has dropped out.": (
@@ -175,6 +177,8 @@ EXERCISES = {
     ),
     "22.3": Number(
         expected=_effect_of_tripling,
+        parts=("gross Sharpe", "net Sharpe", "turnover"),
+        numpy_suffices=True,
         mistakes={
             "The mean return grows. What happens to its standard deviation?": (
                 lambda: _effect_of_tripling() * [3, 3, 1]
@@ -187,6 +191,7 @@ EXERCISES = {
     "22.4": Function(
         cases=lambda: [(np.random.default_rng(k).normal(size=k),) for k in (2, 4, 6)],
         expected=lambda b: (_excess_by_half(b).mean(), _excess_by_half(b)[0]),
+        parts=("over all names", "over tradeable names"),
         mistakes={
             "You are out by a factor of 2 overall: each group is half of the names.": (
                 lambda b: (_excess_by_half(b).sum(), _excess_by_half(b)[0])
@@ -230,6 +235,16 @@ EXERCISES = {
             ),
             "A ridge penalises the squared distance.": partial(_penalised, power=1),
             "Nearly: the loss uses the sample standard deviation.": partial(_penalised, ddof=0),
+            "The loss is per period: leave out the annualisation.": (
+                lambda net, theta, anchor, strength: (
+                    52**0.5 * _penalised(net, theta, anchor, strength / 52**0.5)
+                )
+            ),
+            "A squared distance is a sum over the coefficients, not a mean.": (
+                lambda net, theta, anchor, strength: _penalised(
+                    net, theta, anchor, strength / len(theta)
+                )
+            ),
         },
     ),
     "22.7 zero": Choice(
@@ -245,6 +260,7 @@ EXERCISES = {
         mistakes={
             _ON_TEST: partial(_ridge_scores, by="test"),
             _ON_TRAINING: partial(_ridge_scores, by="training"),
+            _ON_ALL: partial(_ridge_scores, by="seen"),
             "The choice is right, but the final fit leaves out the last 60 periods.": partial(
                 _ridge_scores, report="test, no refit"
             ),
@@ -259,15 +275,14 @@ EXERCISES = {
         mistakes={
             _ON_TEST: partial(_epochs_chosen, by="test"),
             _ON_TRAINING: partial(_epochs_chosen, by="training"),
-            "Your candidates were fitted on the validation block too.": partial(
-                _epochs_chosen, by="seen"
-            ),
+            _ON_ALL: partial(_epochs_chosen, by="seen"),
             "No training at all must be a candidate.": partial(_epochs_chosen, least=1),
         },
     ),
     "22.8": Function(
         cases=_derivative_cases,
         expected=_by_solving_again,
+        parts=("dw_dmu", "gradient_b"),
         mistakes={
             _LOST_TWO: lambda Sigma, *rest: _by_solving_again(2 * Sigma, *rest),
             "Your weights respond more where risk is higher. Is an inverse missing?": (

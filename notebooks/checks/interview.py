@@ -171,6 +171,7 @@ EXERCISES = {
     "22.6": Function(
         cases=_kkt_cases,
         expected=_by_solving_again,
+        parts=("the weights' derivative", "the multipliers' derivative"),
         mistakes={
             "Check a sign in the KKT system: the forecast changes sign as it crosses to the "
             "right-hand side.": partial(_with_signs, (-1, -1)),

@@ -11,7 +11,6 @@ from scipy.optimize import minimize_scalar
 from e2e_lib._inputs import Floats
 from e2e_lib.course.grader import Function
 from e2e_lib.evaluate.backtest import run
-from e2e_lib.optimise.rule import mv_layer
 
 
 def rule_cases() -> list[tuple]:
@@ -23,21 +22,32 @@ def rule_cases() -> list[tuple]:
     ]
 
 
+def _rule_cases_of_any_shape() -> list[tuple]:
+    """The experiment also hands the rule two axes, and turns its cost off."""
+    mu, w_prev = np.random.default_rng(6).normal(0, [[[0.001]], [[0.05]]], (2, 3, 2))
+    return [*rule_cases(), (mu, w_prev, 0.01, 20, 0.03), (mu.ravel(), w_prev.ravel(), 0, 20, 0.03)]
+
+
 def rule_by_search(mu: Floats, w_prev: Floats, kappa: float, gamma: float, sigma: float) -> Floats:
     """Maximise each name's objective numerically, without the closed form."""
 
     def shortfall(w: float, forecast: float, held: float) -> float:
         return gamma / 2 * sigma**2 * w**2 + kappa * (w - held) ** 2 - forecast * w
 
-    names = zip(mu, w_prev, strict=True)
-    return np.array([minimize_scalar(shortfall, args=name, tol=1e-12).x for name in names])
+    names = zip(mu.flat, w_prev.flat, strict=True)
+    weights = [minimize_scalar(shortfall, args=name, tol=1e-12).x for name in names]
+    return np.reshape(weights, mu.shape)
+
+
+def _smoothing_step(mu_t: Floats, w_prev: Floats, kept: float) -> Floats:
+    return kept * np.asarray(w_prev) + (1 - kept) * np.asarray(mu_t) / 0.018
 
 
 def _roll_cases() -> list[tuple]:
     rng = np.random.default_rng(2)
     return [
-        (partial(mv_layer, kappa=kappa), rng.normal(0, 0.001, shape))
-        for kappa, shape in [(0.01, (5, 3)), (5e-4, (8, 2)), (0.03, (6, 4, 2))]
+        (partial(_smoothing_step, kept=kept), rng.normal(0, 0.001, shape))
+        for kept, shape in [(0.5, (5, 3)), (0.05, (8, 2)), (0.75, (6, 4, 2))]
     ]
 
 
@@ -95,6 +105,14 @@ def _as_loss(score: Callable, ddof: int = 1) -> Callable[..., float]:
     return loss
 
 
+def _detaching_costs(
+    theta: torch.Tensor, Z: torch.Tensor, R: torch.Tensor, cost: float
+) -> torch.Tensor:
+    W = Z @ theta
+    net = (W * R - cost * W.detach().diff(dim=0, prepend=0 * R[:1]).abs()).sum(dim=1)
+    return -net.mean() / net.std()
+
+
 def _squared_error(theta: torch.Tensor, Z: torch.Tensor, R: torch.Tensor) -> torch.Tensor:
     return (Z @ theta - R).square().mean()
 
@@ -142,7 +160,7 @@ _free_start = partial(_misscored, charged=lambda W: np.diff(W, axis=0, prepend=W
 
 EXERCISES = {
     "rule": Function(
-        cases=rule_cases,
+        cases=_rule_cases_of_any_shape,
         expected=rule_by_search,
         mistakes={
             "A factor of 2 is lost. Look at the terms with kappa in them.": (
@@ -173,6 +191,7 @@ EXERCISES = {
     "score": Function(
         cases=_score_cases,
         expected=_score_by_library,
+        parts=("net Sharpe", "gross Sharpe", "turnover"),
         mistakes={
             _ON_HOLDINGS: _holdings,
             _FREE_START: _free_start,
@@ -190,6 +209,7 @@ EXERCISES = {
     "loss": Function(
         cases=_loss_cases,
         expected=_as_loss(_score_by_library),
+        gradients=[0],
         mistakes={
             "The sign is reversed. An optimiser makes its loss small.": (
                 lambda *case: -_as_loss(_score_by_library)(*case)
@@ -201,6 +221,7 @@ EXERCISES = {
                 lambda *case: np.sqrt(52) * _as_loss(_score_by_library)(*case)
             ),
             "Nearly: the loss uses the sample standard deviation.": _as_loss(_score_by_library, 0),
+            "The costs are outside the record, so training would ignore them.": _detaching_costs,
         },
         tolerance=1e-6,
     ),

@@ -1,6 +1,6 @@
 """Checks for Problem 22.1. Every answer that depends on data follows `first_seed`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache, partial
 from typing import Any
 
@@ -151,16 +151,20 @@ def _neural_gaps(seed: int, epochs: int = 20, baseline: str = ALIGNED, order: in
 
 
 def _number(
-    compute: Callable[..., Any], mistakes: dict[str, dict[str, Any]], tolerance: float = 5e-3
+    compute: Callable[..., Any],
+    parts: Sequence[str],
+    mistakes: dict[str, dict[str, Any]],
+    tolerance: float = 5e-3,
 ) -> Number:
     """An answer whose mistakes are the same computation with other options."""
     wrong = {hint: _answer(**{"compute": compute, **options}) for hint, options in mistakes.items()}
-    return Number(_answer(compute), wrong, tolerance)
+    return Number(_answer(compute), wrong, tolerance, parts=parts)
 
 
 EXERCISES = {
     "1": _number(
         _slopes_by_half,
+        ("tradeable names", "the rest"),
         {
             _UNITS: {"times": 1e-3},
             "The rows are swapped: the tradeable names come first.": {"order": -1},
@@ -169,6 +173,7 @@ EXERCISES = {
     ),
     "2": _number(
         _one_trade,
+        ("weight", "paid"),
         {
             _ON_HOLDINGS: {"charged_from": 0},
             "A factor of 2 is lost in the rule.": {"kappa": COST / 2},
@@ -178,6 +183,7 @@ EXERCISES = {
     ),
     "3": _number(
         _mean_coefficients,
+        ("first coefficient", "second coefficient"),
         {
             _UNITS: {"times": 1e-3},
             "You fitted on the tradeable names alone.": {"method": ALIGNED},
@@ -186,6 +192,7 @@ EXERCISES = {
     ),
     "4": _number(
         _squared_errors,
+        ("the all-names fit", "the aligned fit"),
         {
             _IN_SAMPLE: {"offset": 0},
             "The rows are swapped: the all-names fit comes first.": {"order": -1},
@@ -195,6 +202,7 @@ EXERCISES = {
     ),
     "5": _number(
         _table,
+        list(METHODS),
         {
             _IN_SAMPLE: {"in_sample": True},
             _SMOOTHED: {"ppp": "mv"},
@@ -203,6 +211,7 @@ EXERCISES = {
     ),
     "6": _number(
         _gap,
+        ("gap_mean", "gap_sd"),
         {
             "Nearly: with five pairs, use the sample standard deviation.": {
                 "spread": lambda a, b: (a - b).std(ddof=0)
@@ -217,6 +226,7 @@ EXERCISES = {
     ),
     "7": _number(
         _angles,
+        ("all names", "aligned", "decision-focused"),
         {
             "Those are radians.": {"measure": np.arccos},
             "Those are the cosines of the angles.": {"measure": np.asarray},
@@ -224,6 +234,7 @@ EXERCISES = {
     ),
     "8": _number(
         _turnover_at_unit_length,
+        ("aligned", "decision-focused", "parametric policy"),
         {
             "Those are the turnovers before rescaling.": {"power": 0},
             "You divide by the squared length.": {"power": 2},
@@ -232,10 +243,12 @@ EXERCISES = {
     ),
     "9": _number(
         _small_net,
+        list(METHODS),
         {_IN_SAMPLE: {"in_sample": True}, "Those are before costs.": {"score": "gross"}},
     ),
     "10": _number(
         _shares_of_length,
+        ("aligned", "decision-focused"),
         {
             "Square the coefficients: it is their squares that add up to the risk.": {"power": 1},
             "Those are the fits on 1500 periods.": {"small": False},
@@ -260,6 +273,7 @@ EXERCISES = {
     ),
     "13": _number(
         _interval,
+        ("low", "high"),
         {
             "Five pairs are too few for the normal distribution's multiplier.": {
                 "compute": partial(_interval_of_width, multiple=1.96, of="se")
@@ -289,6 +303,7 @@ EXERCISES = {
     ),
     "16": _number(
         _transfer,
+        ("all names", "aligned"),
         {
             "You leave out the untradeable names, and they are the constraint.": {
                 "names": slice(100)
@@ -307,6 +322,7 @@ EXERCISES = {
     ),
     "19": _number(
         _neural_gaps,
+        ("on the training panels", "on the test panels"),
         {
             "The training panels come first.": {"order": -1},
             "Your baseline is the all-names fit, which is easy to beat.": {"baseline": ALL},

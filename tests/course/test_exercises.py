@@ -6,7 +6,7 @@ import matplotlib.pyplot as plt
 import pytest
 
 from e2e_lib import Grader
-from e2e_lib.course.grader import Choice, Function
+from e2e_lib.course.grader import Choice, Function, Outcome
 from e2e_lib.course.location import CHECKS
 from e2e_lib.course.site import sources
 
@@ -22,6 +22,7 @@ def run_alone(page, groups):
     with plt.rc_context():
         for cell in setup:
             exec(cell.source, namespace)
+        namespace["grader"].verdicts.clear()
         for group in groups:
             own = dict(namespace)
             for cell in group:
@@ -51,6 +52,11 @@ def test_every_stub_is_not_attempted(page):
 @pytest.mark.parametrize(("page", "key"), EXERCISES)
 def test_each_mistake_gets_its_own_hint(page, key):
     exercise = Grader(page).exercises[key]
+    if isinstance(exercise, Outcome):
+        assert exercise.goals
+        for goal in exercise.goals:
+            assert exercise.judge(goal.missed_by()).feedback.startswith(f"Missed: {goal.name} is")
+        return
     if isinstance(exercise, Choice):
         answers = {hint: letter for letter, hint in exercise.mistakes.items()}
     elif isinstance(exercise, Function):
@@ -61,4 +67,5 @@ def test_each_mistake_gets_its_own_hint(page, key):
         answers = {hint: compute() for hint, compute in exercise.mistakes.items()}
     assert 0 < len(answers) == len(exercise.mistakes)
     for hint, answer in answers.items():
-        assert exercise.judge(answer) == ("not yet", hint)
+        verdict = exercise.judge(answer)
+        assert verdict.status == "not yet" and hint in verdict.feedback.splitlines()

@@ -13,9 +13,15 @@ def test_interactive_checks_report_and_carry_on(capsys):
     numbers.check("chapter:ls_all.net", float("nan"))
     numbers.claim("the methods tie", False)
     off, nan, claim = capsys.readouterr().out.splitlines()
-    assert "expected 0.19 ± 0.005, found 0.1951" in off
-    assert "found nan" in nan
-    assert "not true that the methods tie" in claim
+    assert off.startswith("Differs from the text. It quotes 0.19 (") and "ls_all" not in off
+    assert off.endswith("and this run gives 0.20.")
+    assert nan.endswith("this run gives nan.")
+    assert claim.endswith("does not bear out its claim “the methods tie”.")
+
+
+def test_a_percentage_is_reported_as_one():
+    figure = stored.StoredFigure(0.123, 0.0005, "12.3%", origin="")
+    assert figure.contrast(0.1) == "It quotes 12.3%, and this run gives 10.0%."
 
 
 def test_a_printed_tolerance_cannot_be_widened(tmp_path, monkeypatch):

@@ -1,0 +1,162 @@
+"""General ways in which wrong values relate to the right ones, whatever the exercise."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+
+from e2e_lib.course.grader.answers import Floats, Trial
+
+# Each remark, with the change that would undo the slip that it names.
+_SLIPS: dict[str, Callable[[Floats], Floats]] = {
+    "The sign is reversed.": np.negative,
+    "Rows and columns have changed places.": np.transpose,
+    "The order is reversed.": lambda x: np.atleast_1d(x)[::-1],
+    "It is 100 times too large. Is it a percentage, where a fraction is wanted?": lambda x: x / 100,
+    "It is 100 times too small. Is a percentage wanted?": lambda x: x * 100,
+    "It is upside down: one over what is wanted.": np.reciprocal,
+    "It is the square of what is wanted. A variance for a standard deviation?": np.sqrt,
+    "It is the square root of what is wanted. A standard deviation for a variance?": np.square,
+    "It is the complement of what is wanted: one minus it.": lambda x: 1 - x,
+    "It is too large by exactly one. A ratio, where a change is wanted?": lambda x: x - 1,
+    "It is too small by exactly one. A change, where a ratio is wanted?": lambda x: x + 1,
+    "It is the logarithm of what is wanted.": np.exp,
+    "It is the exponential of what is wanted.": np.log,
+}
+_FACTORS: dict[str, list[float]] = {
+    "a factor of 2. Look for a half or a square that was differentiated": [2],
+    "a factor of 4. Look for a 2 inside a square": [4],
+    "a factor of √2. Look for a 2 under a root": [2**0.5],
+    "a power of ten. Check the units": [10, 1e3, 1e4, 1e6],
+    "the number of periods in a year, or its root. Check what is annualised, and how": [
+        periods**power for periods in (12, 52, 252) for power in (0.5, 1)
+    ],
+}
+
+
+def _shape(trial: Trial) -> str:
+    found, wanted = trial.found.shape, trial.wanted.shape
+    if trial.accepts(trial.found.T):
+        cause = "Rows and columns have changed places."
+    elif trial.found.squeeze().shape == trial.wanted.squeeze().shape:
+        cause = "The two differ only by an axis of length one."
+    elif len(found) != len(wanted):
+        cause = "Check which axes you sum or average over, and how the arrays broadcast."
+    elif found[1:] == wanted[1:] and abs(found[0] - wanted[0]) == 1:
+        cause = "Count the rows at the start and at the end."
+    else:
+        cause = "Check what each axis counts."
+    has, needs = (f"shape {shape}" if shape else "a single number" for shape in (found, wanted))
+    return f"It gives {has}, where {needs} is wanted. {cause}"
+
+
+def _slip(trials: list[Trial], _: Sequence[str]) -> Iterator[str]:
+    for remark, undo in _SLIPS.items():
+        if all(trial.accepts(undo(trial.found)) for trial in trials):
+            yield remark
+    for words, factors in _FACTORS.items():
+        for size, power in ("large", -1), ("small", 1):
+            if any(all(t.accepts(t.found * factor**power) for t in trials) for factor in factors):
+                yield f"It is too {size} by {words}."
+
+
+def _shift(trials: list[Trial], _: Sequence[str]) -> Iterator[str]:
+    if all(trial.wanted.ndim and len(trial.wanted) > 2 for trial in trials):
+        if all(t.fits(np.roll(t.found, -1, axis=0))[:-1].all() for t in trials):
+            yield "Every value comes one row late."
+        if all(t.fits(np.roll(t.found, 1, axis=0))[1:].all() for t in trials):
+            yield "Every value comes one row early."
+    if all(
+        (abs(np.sort(t.found, None) - np.sort(t.wanted, None)) <= t.slack).all() for t in trials
+    ):
+        yield "The values are right, but they are in the wrong places."
+
+
+def _suspects(trials: list[Trial], names: Sequence[str]) -> Iterator[tuple[str, Floats]]:
+    """What a factor that changes from one input to the next might be made of."""
+    for position, name in enumerate(names):
+        values = [trial.case[position] for trial in trials]
+        if all(isinstance(value, int | float) for value in values):
+            yield f"follows `{name}`. Check where it enters, and to what power.", np.array(values)
+        shapes = [getattr(value, "shape", ()) for value in values]
+        for lengths in map(np.array, zip(*shapes, strict=False)):
+            yield f"follows the size of `{name}`. A mean for a sum, or the reverse?", lengths
+            yield "comes from dividing by n for n − 1, or the reverse.", lengths / (lengths - 1)
+
+
+def _ratio(trial: Trial) -> float:
+    return float(np.vdot(trial.found, trial.wanted) / np.vdot(trial.wanted, trial.wanted))
+
+
+def _scale(trials: list[Trial], names: Sequence[str]) -> Iterator[str]:
+    trials = [trial for trial in trials if trial.wanted.any() or not trial.right]
+
+    def explained_by(factors: Floats) -> bool:
+        return all(t.accepts(t.found / factor) for t, factor in zip(trials, factors, strict=True))
+
+    # One number is always some multiple of another, and the multiple would be the answer.
+    if sum(trial.wanted.size for trial in trials) < 3:
+        return
+    if explained_by(np.full(len(trials), _ratio(trials[0]))):
+        yield "It is right but for a constant factor. Check each constant, and the units."
+    for words, values in _suspects(trials, names):
+        if any(explained_by(values**power) for power in (1.0, -1.0, 2.0, -2.0, 0.5, -0.5)):
+            yield f"It is off by a factor that {words}"
+
+
+def _offset(trials: list[Trial], _: Sequence[str]) -> Iterator[str]:
+    gaps = [np.mean(trial.found - trial.wanted) for trial in trials]
+    if sum(trial.wanted.size for trial in trials) < 3:
+        return
+    if all(trial.accepts(trial.found - gaps[0]) for trial in trials):
+        yield "It is off by a constant. A term is missing, or is there once too often."
+    shifted = zip(trials, gaps, strict=True)
+    if all(t.wanted.size > 1 and t.accepts(t.found - gap) for t, gap in shifted):
+        yield "Every entry is off by the same amount. Check the term that they share."
+
+
+def relation(trials: list[Trial], names: Sequence[str]) -> str:
+    """The first pattern that accounts for every trial, or "". `names` are the arguments'."""
+    for trial in trials:
+        if trial.found.shape != trial.wanted.shape:
+            return _shape(trial)
+    if not all(np.isfinite(trial.found).all() for trial in trials):
+        return (
+            "It holds NaN or infinity. Look for a division by zero, an overflow, or the root "
+            "or logarithm of a negative number."
+        )
+    with np.errstate(all="ignore"):
+        patterns = _slip, _shift, _scale, _offset
+        return next((remark for pattern in patterns for remark in pattern(trials, names)), "")
+
+
+def _listed(indices: np.ndarray) -> str:
+    return ", ".join(map(str, indices[:6])) + (", …" if len(indices) > 6 else "")
+
+
+def whereabouts(trials: list[Trial]) -> str:
+    """Where the first wrong trial errs, and in which direction they all do."""
+    misses = [trial for trial in trials if not trial.right]
+    wrong = ~misses[0].fits(misses[0].found)
+    with np.errstate(all="ignore"):
+        if all(t.wanted.size > 1 and t.accepts(t.found / _ratio(t)) for t in misses):
+            return "The proportions are right and the scale is not. Check the common factor."
+    remarks = []
+    if wrong.ndim == 2 and len(wrong) == len(wrong.T) > 1:
+        diagonal = np.eye(len(wrong), dtype=bool)
+        if not wrong[diagonal].any():
+            remarks.append("The diagonal is right.")
+        elif not wrong[~diagonal].any():
+            remarks.append("Only the diagonal is wrong.")
+    for axis, noun in enumerate(["entries"] if wrong.ndim == 1 else ["rows", "columns"]):
+        if axis < wrong.ndim and not remarks:
+            bad = np.flatnonzero(np.moveaxis(wrong, axis, 0).reshape(wrong.shape[axis], -1).any(1))
+            if len(bad) < wrong.shape[axis]:
+                remarks.append(
+                    f"Wrong {noun}, counting from 0: {_listed(bad)}. The rest are right."
+                )
+    errors = np.concatenate([(t.found - t.wanted)[~t.fits(t.found)] for t in misses])
+    if (errors > 0).all() or (errors < 0).all():
+        remarks.append(f"Where it is wrong, it is too {'high' if errors[0] > 0 else 'low'}.")
+    if all(abs(t.found - t.wanted).max() < 0.05 * abs(t.wanted).max() for t in misses):
+        remarks.append("It is within 5%: look for rounding, an approximation or a small term.")
+    return " ".join(remarks) or "Work through this case by hand, and compare each step."
