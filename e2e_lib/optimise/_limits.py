@@ -1,4 +1,4 @@
-"""Floors and caps on the weights of a fully invested portfolio."""
+"""Floors and caps on weights: the one check that every optimiser makes of them."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -12,7 +12,7 @@ SLACK = 1e-12  # ten caps of 0.1 do not add up to exactly 1
 
 
 def checked_limits(lower: Any, upper: Any, assets: pd.Index) -> tuple[Floats, Floats]:
-    """One floor and one cap an asset, or the arithmetic that shows that no portfolio fits."""
+    """One floor and one cap an asset, with room for a weight between them."""
     floor, cap = per_asset("lower", lower, assets), per_asset("upper", upper, assets)
     if (crossed := (floor > cap) | (floor == np.inf) | (cap == -np.inf)).any():
         i = np.argmax(crossed)
@@ -20,25 +20,40 @@ def checked_limits(lower: Any, upper: Any, assets: pd.Index) -> tuple[Floats, Fl
             f"no weight of asset {assets.tolist()[i]!r} lies between "
             f"lower={floor[i]:g} and upper={cap[i]:g}"
         )
-    for name, word, limit, sign in (("lower", "floors", floor, 1), ("upper", "caps", cap, -1)):
-        if sign * (limit.sum() - 1) > SLACK:
-            each = f" of {limit[0]:.12g}" if (limit == limit[0]).all() else ""
-            raise ValueError(
-                f"{name}: {len(limit)} {word}{each} add up to {limit.sum():.12g}, but the weights "
-                f"must add up to 1. The {word} must average at {'most' if sign > 0 else 'least'} "
-                f"1/{len(limit)} = {1 / len(limit):.4g}."
-            )
     return floor, cap
+
+
+def check_reach(what: str, a: Floats, low: float, high: float, floor: Floats, cap: Floats) -> None:
+    """Show the arithmetic if no weights within the limits put a'w between `low` and `high`."""
+    a, floor, cap = a[a != 0], floor[a != 0], cap[a != 0]
+    for sign, wanted, word, side, limits in (
+        (1, high, "at least", "floors", np.where(a > 0, floor, cap)),
+        (-1, low, "at most", "caps", np.where(a > 0, cap, floor)),
+    ):
+        total = a @ limits
+        if sign * (total - wanted) <= SLACK * np.abs(a * limits).sum():
+            continue
+        reason = f"within lower and upper it comes to {word} {total:.12g}"
+        if len(a) and (a == 1).all():
+            each = f" of {limits[0]:.12g}" if (limits == limits[0]).all() else ""
+            reason = f"{len(a)} {side}{each} add up to {total:.12g}, and must average "
+            reason += f"at {'most' if sign > 0 else 'least'} {wanted:g}/{len(a)}"
+        bound = "" if low == high else "at most "
+        raise ValueError(f"infeasible limits: {what} must be {bound}{wanted:.12g}, but {reason}")
+
+
+def labelled(value: Any) -> Any:
+    """A dict or a labelled DataArray of one axis as a Series, and anything else as it is."""
+    if is_data_array(value) and value.ndim == 1 and value.indexes:
+        return value.to_series()
+    return pd.Series(value) if isinstance(value, Mapping) else value
 
 
 def per_asset(name: str, limit: Any, assets: pd.Index) -> Floats:
     """A number, a sequence or a labelled limit as one number for each of `assets`."""
-    if is_data_array(limit) and limit.ndim == 1 and limit.indexes:
-        limit = limit.to_series()
-    if isinstance(limit, pd.Series | Mapping):
-        limit = in_order(name, pd.Series(limit), assets, spare=True)
+    limit, array = in_order(name, labelled(limit), assets, spare=True), np.empty(len(assets))
     try:
-        array = np.broadcast_to(np.asarray(limit, dtype=np.float64), len(assets))
+        array[:] = np.asarray(limit, dtype=np.float64)
     except (TypeError, ValueError):
         raise ValueError(f"{name} must be a number, or {len(assets)} numbers") from None
     if np.isnan(array).any():
@@ -46,4 +61,4 @@ def per_asset(name: str, limit: Any, assets: pd.Index) -> Floats:
             f"{name} is NaN or None for asset {assets[np.isnan(array)].tolist()[0]!r}; "
             "use -np.inf or np.inf for no limit"
         )
-    return array.copy()
+    return array

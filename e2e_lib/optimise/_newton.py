@@ -1,19 +1,20 @@
 """Compiled kernels of the portfolio layer: Newton's method on the dual, and its adjoint.
 
-Stack the scaled factor loadings and the equalities as the rows of M, and give each row a
+Stack the scaled factor loadings and the constraints as the rows of M, and give each row a
 multiplier y. Every name then solves a problem of its own, and y is right when
 
     M w(y) = target(y) = b + slack * y,
 
-where a factor has b = 0, and an equality has no slack. The residual M w - target is the gradient
-of the concave, piecewise quadratic dual function.
+where a factor has b = 0, and a constraint has no slack. The residual M w - target is the gradient
+of the concave, piecewise quadratic dual function. A row's `room` is how far its multiplier may
+fall: y itself for an inequality, and inf for any other. A row with no room may stay below target.
 
 A name's `reach` is 1 / curvature. Its `give`, the weight that it gains per unit of forecast, is
 its reach if it is free, and zero if it is at a limit or in its no-trade zone.
 Everything is written as loops over names, which numba compiles quickly and vectorises.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numba
 import numpy as np
@@ -22,12 +23,22 @@ from e2e_lib._inputs import Floats
 
 TOLERANCE = 1e-13  # on the residual, relative to the sum of absolute weights
 TINY_PIVOT = 1e-13
-MAX_STEPS = 2000  # ordinary problems take 2 to 6; nearly linear ones can take hundreds
+FARTHEST = 1e8  # beyond this, a long step's round-off could pass for a solution
 
 # Reordering sums lets them vectorise. Full fastmath would also assume that limits are finite.
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"reassoc", "contract", "nsz"}}
 _compile = numba.njit(cache=True, nogil=True, **_OPTIONS)
 _inline = numba.njit(inline="always", **_OPTIONS)  # at 100 names, passing arrays is a real cost
+
+
+class Problem(NamedTuple):
+    """The fixed part of a portfolio problem: one for every period, or one for each."""
+
+    M: Floats  # (rows, N and padding): B', A and G, each row scaled; period after period
+    by_row: Floats  # (4, rows): b, slack, the scale of a pivot when no name is free, first room
+    spans: np.ndarray  # (periods, 2): where a period's rows start and stop
+    by_name: Floats  # (periods, 5, N): 1 / (gamma D + 2 kappa), kappa, cost, lower, upper
+    returns: Floats  # (periods, N), with which holdings drift; (0, N) if they do not
 
 
 @_compile
@@ -43,7 +54,25 @@ def _next_two(j: int, n_rows: int) -> tuple[int, int]:
 
 
 @_inline
-def _residual(M: Floats, w: Floats, target: Floats, noise: float, out: Floats) -> bool:
+def _period(problem: Problem, t: int) -> tuple[Floats, ...]:
+    t = min(t, len(problem.spans) - 1)
+    row, name = problem.by_row, problem.by_name[t]
+    span = slice(problem.spans[t, 0], problem.spans[t, 1])
+    return problem.M[span], row[0, span], row[1, span], row[2, span], row[3, span], name
+
+
+@_inline
+def _dot(x: Floats, y: Floats) -> float:
+    total = 0.0
+    for i in range(len(x)):
+        total += x[i] * y[i]
+    return total
+
+
+@_inline
+def _residual(
+    M: Floats, w: Floats, target: Floats, room: Floats, noise: float, out: Floats
+) -> bool:
     """Write M w - target to `out`, and say whether it is down to round-off."""
     small = noise < np.inf
     for j in range(0, len(M), 3):
@@ -53,29 +82,29 @@ def _residual(M: Floats, w: Floats, target: Floats, noise: float, out: Floats) -
             one, two, three = one + M[j, i] * w[i], two + M[j2, i] * w[i], three + M[j3, i] * w[i]
         out[j], out[j2], out[j3] = one - target[j], two - target[j2], three - target[j3]
     for j in range(len(M)):
-        small &= abs(out[j]) <= noise
+        small &= (abs(out[j]) if room[j] else out[j]) <= noise
     return small
 
 
 @_inline
 def _factorise(
-    M: Floats, give: Floats, slack: Floats, floor: Floats, soften: float, L: Floats
-) -> bool:
-    """Factorise M diag(give) M' + diag(slack) as L D L'; say whether it was regular.
+    M: Floats, rows: np.ndarray, n: int, give: Floats, slack: Floats, floor: Floats, L: Floats
+) -> None:
+    """Factorise M diag(give) M' + diag(slack), on the first n of `rows`, as L D L'.
 
-    It is singular when an equality has too few free names. A tiny pivot then makes a long
-    step in that direction, which the line search cuts back; a smaller `soften` makes it longer
-    still. The array holds L below its diagonal, 1 / D on it, and D L' above.
+    The array holds L below its diagonal, 1 / D on it, and D L' above. A constraint with too few
+    free names has a pivot of zero. A tiny one stands in for it, marked by a minus sign.
     """
     # Entries are summed in blocks of three by three, which share their reads from memory.
-    for j in range(0, len(M), 3):
-        j2, j3 = _next_two(j, len(M))
+    for j in range(0, n, 3):
+        j2, j3 = _next_two(j, n)
         for k in range(0, j + 1, 3):
-            k2, k3 = _next_two(k, len(M))
+            k2, k3 = _next_two(k, n)
+            p1, p2, p3, q1, q2, q3 = rows[j], rows[j2], rows[j3], rows[k], rows[k2], rows[k3]
             s11 = s12 = s13 = s21 = s22 = s23 = s31 = s32 = s33 = 0.0
             for i in range(len(give)):
-                a1, a2, a3 = M[j, i] * give[i], M[j2, i] * give[i], M[j3, i] * give[i]
-                b1, b2, b3 = M[k, i], M[k2, i], M[k3, i]
+                a1, a2, a3 = M[p1, i] * give[i], M[p2, i] * give[i], M[p3, i] * give[i]
+                b1, b2, b3 = M[q1, i], M[q2, i], M[q3, i]
                 s11, s12, s13 = s11 + a1 * b1, s12 + a1 * b2, s13 + a1 * b3
                 s21, s22, s23 = s21 + a2 * b1, s22 + a2 * b2, s23 + a2 * b3
                 s31, s32, s33 = s31 + a3 * b1, s32 + a3 * b2, s33 + a3 * b3
@@ -83,90 +112,100 @@ def _factorise(
             L[j2, k], L[j2, k2], L[j2, k3] = s21, s22, s23
             L[j3, k], L[j3, k2], L[j3, k3] = s31, s32, s33
 
-    regular = True
-    for j in range(len(M)):
-        L[j, j] += slack[j]
+    for j in range(n):
+        L[j, j] += slack[rows[j]]
         for k in range(j + 1):
             rest = L[j, k]
-            for n in range(k):
-                rest -= L[j, n] * L[n, k]
-            if k < j:
-                L[j, k], L[k, j] = rest * L[k, k], rest
+            for m in range(k):
+                rest -= L[j, m] * L[m, k]
+            if k < j:  # the column under a zero pivot is round-off, and would grow without bound
+                L[j, k], L[k, j] = rest * max(L[k, k], 0.0), rest
             else:
-                least = TINY_PIVOT * (L[j, j] + floor[j])
-                regular &= rest > least
-                L[j, j] = 1 / (rest if rest > least else least * soften)
-    return regular
+                least = TINY_PIVOT * (L[j, j] + floor[rows[j]])
+                L[j, j] = 1 / (rest if rest > least else -least)
 
 
 @_inline
 def _newton_step(
-    M: Floats, L: Floats, residual: Floats, noise: float, step: Floats, push: Floats
-) -> None:
-    """Solve L D L' step = residual; write M' step, what it takes off each forecast, to push."""
-    for j in range(len(M)):
-        rest = residual[j]
+    L: Floats, rows: np.ndarray, n: int, residual: Floats, noise: float, far: float, step: Floats
+) -> bool:
+    """Solve L D L' step = residual, and say whether that needed regular pivots only.
+
+    Any other makes a step `far` times longer still, which the line search cuts back.
+    """
+    for j in range(n):
+        rest = residual[rows[j]]
         for k in range(j):
             rest -= L[j, k] * step[k]
         # A tiny pivot would blow round-off up into a long step to nowhere.
         if abs(rest) < noise / 2:
-            residual[j], rest = residual[j] - rest, 0.0
+            residual[rows[j]], rest = residual[rows[j]] - rest, 0.0
         step[j] = rest
-    for j in range(len(M) - 1, -1, -1):
-        rest = step[j] * L[j, j]
-        for k in range(j + 1, len(M)):
+    regular = True
+    for j in range(n - 1, -1, -1):
+        regular &= (L[j, j] > 0) | (step[j] == 0)
+        rest = step[j] * (L[j, j] if L[j, j] > 0 else -far * L[j, j])
+        for k in range(j + 1, n):
             rest -= L[k, j] * step[k]
         step[j] = rest
+    return regular
+
+
+@_inline
+def _push(M: Floats, rows: np.ndarray, n: int, step: Floats, push: Floats) -> None:
+    """Write M' step, what the step takes off each forecast, to `push`."""
     for i in range(len(push)):
         push[i] = 0.0
-    for j in range(0, len(M), 3):
-        j2, j3 = _next_two(j, len(M))
+    for j in range(0, n, 3):
+        j2, j3 = _next_two(j, n)
+        p1, p2, p3 = rows[j], rows[j2], rows[j3]
         one, two, three = step[j], step[j2] * (j2 > j), step[j3] * (j3 > j2)
         for i in range(len(push)):
-            push[i] += one * M[j, i] + two * M[j2, i] + three * M[j3, i]
+            push[i] += one * M[p1, i] + two * M[p2, i] + three * M[p3, i]
 
 
 @_compile
 def solve(
-    mu: Floats,
-    start: Floats,
-    M: Floats,
-    b: Floats,
-    slack: Floats,
-    floor: Floats,
-    by_name: Floats,
-    weights: Floats,
+    problem: Problem, mu: Floats, most_steps: int, weights: Floats, holdings: Floats, rooms: Floats
 ) -> int:
-    """Fill weights (paths, T, N); return -1, or path * T + t of the first unsolved problem."""
-    paths, T, N = mu.shape
-    n_rows = len(M)
-    reach, kappa, cost, lower, upper = by_name[0], by_name[1], by_name[2], by_name[3], by_name[4]
-    wide, narrow = np.empty((5, N)), np.empty((3, n_rows))
-    buy, sell, give, push, held = wide[0], wide[1], wide[2], wide[3], wide[4]
-    target, residual, step = narrow[0], narrow[1], narrow[2]
-    L = np.empty((n_rows, n_rows))
-    zones = 0.0
-    for i in range(N):
-        zones += _clip(cost[i] * reach[i], 0.0, upper[i] - lower[i])
+    """Fill weights (paths, T, N), the holdings after the first period's, and each row's room.
 
-    for problem in range(paths * T):
-        path, t = problem // T, problem % T
-        w, forecast = weights[path, t], mu[path, t]
-        previous = start[path] if t == 0 else weights[path, t - 1]
+    Return -1, or path * T + t of the first unsolved problem.
+    """
+    paths, T, N = mu.shape
+    width = rooms.shape[-1]
+    wide, narrow, L = np.empty((4, N)), np.empty((3, width)), np.empty((width, width))
+    buy, sell, give, push = wide[0], wide[1], wide[2], wide[3]
+    target, residual, step, rows = narrow[0], narrow[1], narrow[2], np.empty(width, np.uint64)
+
+    for index in range(paths * T):
+        path, t = index // T, index % T
+        M, b, slack, floor, first_room, name = _period(problem, t)
+        reach, kappa, cost, lower, upper = name[0], name[1], name[2], name[3], name[4]
+        w, forecast, held, room = weights[path, t], mu[path, t], holdings[path, t], rooms[path, t]
+        if t and len(problem.returns):
+            wealth = 1 + _dot(weights[path, t - 1], problem.returns[t - 1])
+            if not wealth > 0:
+                return index
+            for i in range(N):
+                held[i] = weights[path, t - 1, i] * (1 + problem.returns[t - 1, i]) / wealth
+        elif t:
+            for i in range(N):
+                held[i] = weights[path, t - 1, i]
         # A name buys up to `buy`, sells down to `sell`, and between them does not trade.
-        zero_if_finite = 0.0
+        zero_if_finite = zones = 0.0
         for i in range(N):
-            held[i], push[i] = previous[i], 0.0
-            pull = forecast[i] + 2 * kappa[i] * previous[i]
+            pull, push[i] = forecast[i] + 2 * kappa[i] * held[i], 0.0
             buy[i], sell[i] = (pull - cost[i]) * reach[i], (pull + cost[i]) * reach[i]
             zero_if_finite += 0 * pull
+            zones += _clip(cost[i] * reach[i], 0.0, upper[i] - lower[i])
         if zero_if_finite != 0:  # clipping would hide a NaN
-            return problem
-        for j in range(n_rows):
-            target[j] = b[j]
+            return index
+        for j in range(len(M)):
+            target[j], room[j] = b[j], first_room[j]
 
-        length, largest, soften = 0.0, 0.0, 1.0
-        for n_steps in range(MAX_STEPS + 1):
+        length, largest, far = 0.0, 0.0, 1.0
+        for n_steps in range(most_steps + 1):
             # Updating buy and sell, not recomputing them from y, makes each step also a round
             # of iterative refinement, so a tiny specific variance costs no accuracy.
             for i in range(N):
@@ -182,26 +221,41 @@ def solve(
             largest = size if size > largest else largest
             noise = TOLERANCE * (size + 1e-10 * largest + 1e-3 * zones * (n_steps > 50))
             noise *= 1 + n_steps / 10  # round-off builds up, and must not trap us in a cycle
-            if _residual(M, w, target, noise, residual):
+            if _residual(M, w, target, room, noise, residual):
                 break
-            if n_steps == MAX_STEPS:
-                return problem
+            if n_steps == most_steps:
+                return index
 
             for i in range(N):
                 trades = (w[i] != held[i]) | (cost[i] == 0)
                 give[i] = reach[i] * ((lower[i] < w[i]) & (w[i] < upper[i]) & trades)
-            regular = _factorise(M, give, slack, floor, soften, L)
-            _newton_step(M, L, residual, noise, step, push)
+            # Step in the rows that bind or are broken, less those that would fall with no room.
+            n, kept = -1, 0
+            for j in range(len(M)):
+                rows[kept] = j
+                kept += (room[j] > 0) | (residual[j] > noise)
+            while kept != n:
+                n, kept = kept, 0
+                _factorise(M, rows, n, give, slack, floor, L)
+                regular = _newton_step(L, rows, n, residual, noise, far, step)
+                for j in range(n):
+                    rows[kept] = rows[j]
+                    kept += (room[rows[j]] > 0) | (step[j] >= 0)
+            _push(M, rows, n, step, push)
 
             # Line search on the dual's slope, which falls monotonically along the step from 1.
-            first_slope = bend = 0.0
-            for j in range(n_rows):
-                first_slope += step[j] * residual[j]
-                bend += slack[j] * step[j] ** 2
+            first_slope, bend, length = 0.0, 0.0, 1.0
+            for j in range(n):
+                first_slope += step[j] * residual[rows[j]]
+                bend += slack[rows[j]] * step[j] ** 2
+                if length * step[j] < -room[rows[j]]:
+                    length = -room[rows[j]] / step[j]
+            if not abs(first_slope) < np.inf:
+                return index
             # A regular step may overshoot a little. Any other stops just short of the top:
             # beyond it the dual can be flat for ever, and huge multipliers cost precision.
             overshoot = (-0.3 if n_steps < 6 else -1e-9) if regular else 1e-3
-            length, short, long, at_short, at_long = 1.0, 0.0, 1.0, 1.0, 0.0
+            short, long, at_short, at_long = 0.0, length, 1.0, 0.0
             for trial in range(200):
                 change = 0.0
                 for i in range(N):
@@ -219,46 +273,47 @@ def solve(
                 share = 0.5 if trial % 2 else (at_short - 0.005) / (at_short - at_long)
                 length = short + share * (long - short)
             # If the whole step freed no name, reach ten times as far with the next.
-            soften = soften / 10 if trial == 0 and slope > 0.999 else 1.0
-            for j in range(n_rows):
-                target[j] += slack[j] * length * step[j]
+            far = min(10 * far, FARTHEST) if length == 1 and slope > 0.999 else 1.0
+            for j in range(n):
+                row, rise = rows[j], length * step[j]
+                target[row] += slack[row] * rise
+                room[row] = room[row] + rise if room[row] > -rise * (1 + 1e-12) else 0.0
     return -1
 
 
 @_compile
 def adjoint(
-    grad: Floats,
+    problem: Problem,
     weights: Floats,
-    start: Floats,
-    M: Floats,
-    slack: Floats,
-    floor: Floats,
-    by_name: Floats,
+    holdings: Floats,
+    rooms: Floats,
+    grad: Floats,
     grad_mu: Floats,
     grad_start: Floats,
 ) -> None:
     """From the weights' gradient `grad`, fill grad_mu and add the holdings' to grad_start."""
     paths, T, N = weights.shape
-    n_rows = len(M)
-    reach, kappa, cost, lower, upper = by_name[0], by_name[1], by_name[2], by_name[3], by_name[4]
-    wide, narrow = np.empty((4, N)), np.empty((3, n_rows))
+    width = rooms.shape[-1]
+    wide, narrow, L = np.empty((4, N)), np.empty((3, width)), np.empty((width, width))
     give, push, stays, rest = wide[0], wide[1], wide[2], wide[3]
-    target, residual, step = narrow[0], narrow[1], narrow[2]
-    L = np.empty((n_rows, n_rows))
+    target, residual, step, rows = narrow[0], narrow[1], narrow[2], np.empty(width, np.uint64)
 
-    for problem in range(paths * T - 1, -1, -1):
-        path, t = problem // T, problem % T
-        w, upstream = weights[path, t], grad[path, t]
-        out, carried = grad_mu[path, t], grad_start[path]
-        held = start[path] if t == 0 else weights[path, t - 1]
+    for index in range(paths * T - 1, -1, -1):
+        path, t = index // T, index % T
+        M, _, slack, floor, _, name = _period(problem, t)
+        reach, kappa, cost, lower, upper = name[0], name[1], name[2], name[3], name[4]
+        w, held, room = weights[path, t], holdings[path, t], rooms[path, t]
+        upstream, out, carried = grad[path, t], grad_mu[path, t], grad_start[path]
         for i in range(N):
             inside = (lower[i] < w[i]) & (w[i] < upper[i])
             idle = (w[i] == held[i]) & (cost[i] > 0)
             give[i], stays[i] = reach[i] * (inside & (not idle)), inside & idle
             rest[i], push[i] = upstream[i] + carried[i], 0.0
-        for j in range(n_rows):
-            target[j] = 0.0
-        _factorise(M, give, slack, floor, 1.0, L)
+        n = 0  # an inequality that binds acts as an equality, and any other plays no part
+        for j in range(len(M)):
+            rows[n], target[j] = j, 0.0 if room[j] else np.inf
+            n += room[j] > 0
+        _factorise(M, rows, n, give, slack, floor, L)
 
         # One step solves this linear system; further ones only refine an ill-conditioned solve.
         for n_steps in range(9):
@@ -268,10 +323,16 @@ def adjoint(
                 out[i] = value = rest[i] * give[i]
                 size += abs(value)
             noise = TOLERANCE * size
-            if _residual(M, out, target, noise, residual) or n_steps == 8:
+            if _residual(M, out, target, room, noise, residual) or n_steps == 8:
                 break
-            _newton_step(M, L, residual, noise, step, push)
-            for j in range(n_rows):
-                target[j] += slack[j] * step[j]
+            _newton_step(L, rows, n, residual, noise, 0.0, step)
+            _push(M, rows, n, step, push)
+            for j in range(n):
+                target[rows[j]] += slack[rows[j]] * step[j]
         for i in range(N):
             carried[i] = 2 * kappa[i] * out[i] + stays[i] * rest[i]
+        if t and len(problem.returns):
+            r = problem.returns[t - 1]
+            wealth, whole = 1 + _dot(weights[path, t - 1], r), _dot(carried, held)
+            for i in range(N):
+                carried[i] = (carried[i] * (1 + r[i]) - whole * r[i]) / wealth

@@ -1,187 +1,152 @@
-"""Check a portfolio problem once, and put it in the form that the kernels read."""
+"""Check a layer's settings once, and put them in the form that the kernels read."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 import scipy
 
-from e2e_lib._inputs import Floats, as_floats, finite_array, in_order, labels_of
+from e2e_lib._inputs import Floats, as_floats, checked_cost, finite_array, in_order, labels_of
+from e2e_lib.optimise._limits import check_reach, checked_limits, labelled
+from e2e_lib.optimise._newton import Problem
 
-MAX_ROWS = 500  # factors plus equalities
+MAX_ROWS = 2_000  # factors plus constraints; the kernels hold a square matrix of them
 LEAST_CURVATURE = 1e-12  # of any name's own, relative to the largest total
 
 
-class Problem(NamedTuple):
-    """The fixed part of a portfolio problem."""
+class Settings(NamedTuple):
+    """The layer's arguments, as arrays of their full shapes."""
 
-    M: Floats  # (F + m, N and padding): B' above the independent equalities, each row scaled
-    b: Floats  # (F + m,): zero for a factor
-    slack: Floats  # (F + m,): a factor's exposure per unit of its multiplier; zero for an equality
-    floor: Floats  # (F + m,): the scale of a pivot when no name is free
-    by_name: Floats  # (5, N): 1 / (gamma D + 2 kappa), kappa, cost, lower, upper
+    loadings: Floats
+    specific_var: Floats
+    gamma: Floats
+    kappa: Floats
+    cost: Floats
+    lower: Floats
+    upper: Floats
+    A: Floats
+    b: Floats
+    G: Floats
+    h: Floats
 
 
-def which(names: pd.Index | None, i: Any) -> str:
-    """How a message refers to name `i`."""
-    return f"name {i}" if names is None else f"name {names.tolist()[i]!r}"
-
-
-def build_problem(**given: Any) -> tuple[Problem, pd.Index | None]:
-    """The problem that PortfolioLayer's arguments describe, and the names' labels if any."""
-    for argument, value in given.items():
-        if getattr(value, "requires_grad", False):
-            raise ValueError(
-                f"{argument} requires a gradient, but PortfolioLayer is differentiable only in mu "
-                "and w_prev: detach it, or use qp_layer, which is differentiable in every input"
-            )
-    gamma = float(finite_array("gamma", given.pop("gamma"), ndim=0))
-    if gamma < 0:
-        raise ValueError(f"gamma must not be negative, but is {gamma:g}")
-    b = in_order(
-        "b", given.pop("b"), labels_of(given["A"], 0) if np.ndim(given["A"]) == 2 else None
-    )
-    if (given["A"] is None) != (b is None):
-        raise ValueError("A and b describe the equalities A w = b: give both or neither")
-
-    axes = {argument: 0 if argument == "loadings" else -1 for argument in given}
-    labelled = (labels_of(value, axes[argument]) for argument, value in given.items())
-    names = next((labels for labels in labelled if labels is not None), None)
-    arrays = {
-        argument: as_floats(argument, in_order(argument, value, names, axes[argument]))
-        for argument, value in given.items()
-        if value is not None or argument not in ("loadings", "A")
+def checked_settings(given: dict[str, Any]) -> tuple[Settings, pd.Index | None]:
+    """The settings that PortfolioLayer's arguments describe, and the names' labels if any."""
+    given = {key: labelled(value) for key, value in given.items() if key != "gamma"} | {
+        "gamma": finite_array("gamma", given["gamma"], ndim=0).copy()
     }
-    N = next((array.shape[axes[argument]] for argument, array in arrays.items() if array.ndim), 0)
+    axes = {key: -(key != "loadings") for key in given if key not in ("gamma", "b", "h")}
+    labels = (labels_of(given[key], axis) for key, axis in axes.items())
+    names = next((found for found in labels if found is not None), None)
+    shapes = ((np.shape(given[key]), axis) for key, axis in axes.items())
+    N = next((shape[axis] for shape, axis in shapes if shape), 0)
     if N == 0:
         raise ValueError("loadings or specific_var must have an entry for each name, at least one")
-    B = _by_name("loadings", arrays.pop("loadings", np.empty((N, 0))).T, N, names, matrix=True)
-    A = _by_name("A", arrays.pop("A", np.empty((0, N))), N, names, matrix=True)
-    if len(A) + len(B) > MAX_ROWS:
-        raise ValueError(
-            f"{len(B)} factors and {len(A)} equalities are more than the limit of {MAX_ROWS} in all"
-        )
-    D, kappa, cost, lower, upper = (
-        _by_name(argument, arrays[argument], N, names)
-        for argument in ("specific_var", "kappa", "cost", "lower", "upper")
+    assets = pd.RangeIndex(N) if names is None else names
+    lower, upper = checked_limits(given["lower"], given["upper"], assets)
+    absent = (lower == 0) & (upper == 0)
+    B, D, kappa, cost, A, G = (
+        _by_name(key, in_order(key, given[key], names, axes[key]), assets, absent)
+        for key in ("loadings", "specific_var", "kappa", "cost", "A", "G")
     )
-    if (lower > upper).any():
-        i = np.argmax(lower > upper)
+    b, h = _right_side("A", "b", given, len(A)), _right_side("G", "h", given, len(G))
+    checked_cost(cost.max())
+    if given["gamma"] < 0:
+        raise ValueError(f"gamma must not be negative, but is {given['gamma']:g}")
+    if len(B) + len(A) + len(G) > MAX_ROWS:
         raise ValueError(
-            f"infeasible limits: lower is {lower[i]:g} and upper {upper[i]:g} for {which(names, i)}"
+            f"{len(B)} factors and {len(A) + len(G)} constraints pass the limit of {MAX_ROWS:,}"
         )
-    curvature = gamma * D + 2 * kappa
-    flat = curvature <= LEAST_CURVATURE * (curvature + gamma * (B**2).sum(0)).max()
-    if flat.any():
-        i = np.argmax(flat)
+    curvature = given["gamma"] * D + 2 * kappa
+    largest = (curvature + given["gamma"] * (B**2).sum(0)).max()
+    if (flat := (curvature <= LEAST_CURVATURE * largest) & ~absent).any():
         raise ValueError(
-            f"no curvature for {which(names, i)}: gamma * specific_var + 2 * kappa is "
-            f"{curvature[i]:g}, and must exceed {LEAST_CURVATURE:g} of gamma times the largest "
-            "variance. Give it some specific variance or a quadratic cost"
+            f"no curvature for name {assets[flat].tolist()[0]!r}: gamma * specific_var + 2 * kappa "
+            f"is {curvature[flat][0]:g}, and must exceed {LEAST_CURVATURE:g} of gamma times the "
+            "largest variance. Give it some specific variance or a quadratic cost"
         )
-
-    A, b = _equalities(A, finite_array("b", [] if b is None else b), lower, upper)
-    size = np.abs(B).max(1)
-    matters = gamma * size**2 > 1e-30 * curvature.min()
-    B, size = B[matters], size[matters]
-    M = np.vstack([B / size[:, None], A])
-    b, slack = np.concatenate([0 * size, b]), np.concatenate([1 / (gamma * size**2), 0 * b])
-    floor = (M**2).sum(1) / curvature.max()
-    by_name = np.stack([1 / curvature, kappa, cost, lower, upper])
-    return Problem(_aligned(M), b, slack, floor, by_name), names
+    return Settings(B.T, D, given["gamma"], kappa, cost, lower, upper, A, b, G, h), names
 
 
-def _aligned(M: Floats) -> Floats:
-    """Pad M's rows with zeros so that each starts on a 64-byte line, which is read faster."""
-    width = -(-M.shape[1] // 8) * 8
-    memory = np.zeros(len(M) * width + 8)
-    padded = memory[-memory.ctypes.data % 64 // 8 :][: len(M) * width].reshape(len(M), width)
-    padded[:, : M.shape[1]] = M
-    return padded
-
-
-def _by_name(
-    argument: str, array: Floats, N: int, names: pd.Index | None, matrix: bool = False
-) -> Floats:
+def _by_name(key: str, value: Any, assets: pd.Index, absent: np.ndarray) -> Floats:
     """A checked (N,) vector, from a scalar if need be, or a checked (rows, N) matrix."""
+    N, matrix = len(assets), key in ("loadings", "A", "G")
+    if matrix and value is None:
+        return np.empty((0, N))
+    given = as_floats(key, value)
+    array = given.T if key == "loadings" else given
     if array.ndim > 1 + matrix or (array.shape[-1:] != (N,) and (matrix or array.ndim)):
-        shape = array.T.shape if argument == "loadings" else array.shape
-        raise ValueError(f"{argument} has shape {shape}, which does not fit {N} names")
-    array = np.atleast_2d(array) if matrix else np.broadcast_to(array, N)
-    if matrix:
-        good, rule = np.isfinite(array), "finite"
-    elif argument == "lower":
-        good, rule = array < np.inf, "a number or -inf"
-    elif argument == "upper":
-        good, rule = array > -np.inf, "a number or inf"
-    else:
-        good, rule = np.isfinite(array) & (array >= 0), "finite and not negative"
-    if not good.all():
-        index = tuple(np.argwhere(~good)[0])
+        raise ValueError(f"{key} has shape {given.shape}, which does not fit {N} names")
+    array = np.array(array, ndmin=2, order="C") if matrix else np.full(N, array)
+    if key in ("loadings", "specific_var"):
+        array[..., absent] = 0
+    if not (good := np.isfinite(array) & (matrix or array >= 0)).all():
         raise ValueError(
-            f"{argument} is {array[index]:g} for {which(names, index[-1])}, but must be {rule}"
+            f"{key} is {array[~good][0]:g} for name {assets.tolist()[np.argwhere(~good)[0, -1]]!r}"
+            f", but must be finite{'' if matrix else ' and not negative'}"
         )
     return array
 
 
-def _equalities(A: Floats, b: Floats, lower: Floats, upper: Floats) -> tuple[Floats, Floats]:
-    """Scaled, independent equalities, once it is clear that some portfolio meets them."""
-    if b.ndim > 1 or (b.ndim == 1 and len(b) != len(A)):
-        raise ValueError(f"b has shape {b.shape}, but A has {len(A)} row(s)")
-    b = np.broadcast_to(b, len(A))
-    for row, (a, wanted) in enumerate(zip(A, b, strict=True)):
-        _check_reach(row, a, wanted, lower, upper)
-    scale = np.abs(A).max(1)
-    rows = np.flatnonzero(scale)
-    A, b = A[rows] / scale[rows, None], b[rows] / scale[rows]
-    if len(A) < 2:
-        return A, b
+def _right_side(matrix: str, key: str, given: dict[str, Any], rows: int) -> Floats:
+    """b or h, matched to the rows of A or G. An h of inf switches its row off."""
+    if (given[matrix] is None) != (given[key] is None):
+        raise ValueError(f"{matrix} and {key} describe constraints together: give both or neither")
+    labels = labels_of(given[matrix], 0) if isinstance(given[matrix], pd.DataFrame) else None
+    side = as_floats(key, [] if given[key] is None else in_order(key, given[key], labels))
+    if side.shape not in ((), (rows,)):
+        raise ValueError(f"{key} has shape {side.shape}, but {matrix} has {rows} row(s)")
+    finite_array(key, np.minimum(side, 0) if key == "h" else side)
+    return np.full(rows, side)
 
-    R, order = scipy.linalg.qr(A.T, mode="r", pivoting=True)
-    rank = np.sum(np.abs(np.diag(R)) > 1e-12 * abs(R[0, 0]))
-    keep = np.sort(order[:rank])
-    point = np.linalg.lstsq(A[keep], b[keep])[0]
-    wrong = np.abs(A @ point - b) > 1e-9 * np.abs(point).sum()
-    if wrong.any():
+
+def pack(s: Settings) -> Problem:
+    """Scale each row to a largest entry of one, so that units do not matter."""
+    curvature = s.gamma * s.specific_var + 2 * s.kappa
+    curvature[curvature == 0] = curvature.max() or 1.0  # these names are held at zero
+    size = np.abs(s.loadings).max(0)
+    matters = s.gamma * size**2 > 1e-30 * curvature.min()
+    M = np.concatenate([s.loadings.T[matters], s.A, s.G])
+    scale, factors = np.abs(M).max(1), np.count_nonzero(matters)
+    scale[scale == 0] = 1
+    M /= scale[:, None]
+    b, slack, floor, room = by_row = np.zeros((4, len(M)))
+    b[factors:] = np.concatenate([s.b, s.h]) / scale[factors:]
+    slack[:factors] = 1 / (s.gamma * size[matters] ** 2)
+    floor[:] = np.maximum((M**2).sum(1), 1) / curvature.max()
+    room[: factors + len(s.A)] = np.inf
+    by_name = np.array([[1 / curvature, s.kappa, s.cost, s.lower, s.upper]])
+    no_drift = np.empty((0, len(curvature)))
+    return Problem(aligned([M]), by_row, np.array([[0, len(M)]]), by_name, no_drift)
+
+
+def aligned(blocks: Sequence[Floats]) -> Floats:
+    """Stack rows, padded with zeros so that each starts on a 64-byte line, which is read faster."""
+    rows, N = sum(map(len, blocks)), blocks[0].shape[1]
+    width = -(-N // 8) * 8
+    memory = np.zeros(rows * width + 8)
+    padded = memory[-memory.ctypes.data % 64 // 8 :][: rows * width].reshape(rows, width)
+    np.concatenate(blocks, out=padded[:, :N])
+    return padded
+
+
+def refuse_infeasible(s: Settings) -> None:
+    """If no portfolio meets the constraints, say why."""
+    for row, (a, b) in enumerate(zip(s.A, s.b, strict=True)):
+        check_reach(f"row {row} of A w", a, b, b, s.lower, s.upper)
+    for row, (g, h) in enumerate(zip(s.G, s.h, strict=True)):
+        check_reach(f"row {row} of G w", g, -np.inf, h, s.lower, s.upper)
+    # The solver's tolerances are absolute, so rows and weights go to it in units of order one.
+    M, high = np.concatenate([s.A, s.G]), np.concatenate([s.b, s.h])
+    scale = np.abs(M).max(1) + 1e-300
+    sizes = np.abs(np.concatenate([high / scale, np.clip(0, s.lower, s.upper)]))
+    unit = sizes[sizes < 1e100].max() or 1.0
+    high = high / scale / unit
+    rows = M / scale[:, None], np.where(np.arange(len(M)) < len(s.A), high, -np.inf), high
+    limits = s.lower / unit, s.upper / unit
+    if len(M) and scipy.optimize.milp(0 * s.cost, bounds=limits, constraints=rows).status == 2:
         raise ValueError(
-            f"infeasible equalities: row {rows[np.argmax(wrong)]} of A is a combination of other "
-            "rows, but its b is not the same combination of theirs"
+            "infeasible constraints: each row can be met between lower and upper, "
+            "but no portfolio meets them all at once"
         )
-    A, b = A[keep], b[keep]
-    if ((point < lower) | (point > upper)).any():
-        # The solver's tolerances are absolute, so weights go to it in units of order one.
-        unit = np.abs(np.clip(point, lower, upper)).max() + np.abs(point).max()
-        bounds = np.column_stack([lower, upper]) / unit
-        found = scipy.optimize.linprog(0 * point, A_eq=A, b_eq=b / unit, bounds=bounds)
-        if found.status == 2:
-            raise ValueError(
-                "infeasible limits: each row of A w = b can be met between lower and upper, "
-                "but no portfolio meets them all at once"
-            )
-    return A, b
-
-
-def _check_reach(row: int, a: Floats, wanted: float, lower: Floats, upper: Floats) -> None:
-    """Explain the arithmetic if no weights within the limits give a'w = wanted."""
-    used = a != 0
-    a, lower, upper = a[used], lower[used], upper[used]
-    for sign, word, side, limits in (
-        (1, "at least", "floors", np.where(a > 0, lower, upper)),
-        (-1, "at most", "caps", np.where(a > 0, upper, lower)),
-    ):
-        terms = a * limits
-        if sign * (terms.sum() - wanted) <= 1e-14 * np.abs(terms).sum():
-            continue
-        total = f"{terms.sum():.15g}"
-        if not used.any():
-            reason = "the row is all zeros"
-        elif (a != 1).any():
-            reason = f"within lower and upper it comes to {word} {total}"
-        elif np.ptp(limits) == 0:
-            reason = (
-                f"{len(a)} names with {side} of {limits[0]:.15g} hold {word} "
-                f"{len(a)} × {limits[0]:.15g} = {total}"
-            )
-        else:
-            reason = f"the {side} of its {len(a)} names add up to {total}"
-        raise ValueError(f"infeasible limits: row {row} of A w must be {wanted:.15g}, but {reason}")

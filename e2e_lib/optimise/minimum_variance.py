@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import partial
-from itertools import combinations
 from typing import Any
 
 import daqp
@@ -10,10 +9,10 @@ import numpy as np
 import pandas as pd
 from tqdm.auto import tqdm
 
-from e2e_lib._inputs import Floats, in_order, is_data_array
-from e2e_lib.optimise._limits import SLACK, checked_limits
+from e2e_lib._inputs import Floats
+from e2e_lib.optimise._covariance import correlations, round_off, without_labels
+from e2e_lib.optimise._limits import SLACK, check_reach, checked_limits
 
-MAX_ASSETS = 5_000
 CHUNK_CELLS = 100_000  # a stack is checked and solved in pieces that stay in the cache
 LONG_STACK, MANY_ASSETS = 1_000, 300  # where the compiled short cut is worth loading
 EQUALITY = 5  # DAQP's code for an equality constraint
@@ -31,7 +30,7 @@ def min_variance(cov: Any, lower: Any = 0, upper: Any = 1) -> Any:
 
     Parameters
     ----------
-    cov : array, DataFrame or DataArray of shape (..., assets, assets)
+    cov : array, tensor, DataFrame or DataArray of shape (..., assets, assets)
         One positive definite covariance matrix, or a stack such as posterior draws, of
         up to 5,000 assets. Labelled rows are matched to the columns by label.
     lower, upper : float, array of shape (assets,), Series or dict
@@ -41,8 +40,9 @@ def min_variance(cov: Any, lower: Any = 0, upper: Any = 1) -> Any:
 
     Returns
     -------
-    array, Series or DataArray of shape (..., assets)
-        The weights, with the labels of `cov`.
+    array, tensor, Series or DataArray of shape (..., assets)
+        The weights, with the labels of `cov`. A tensor is differentiable in `cov`; a weight at
+        a limit counts as staying there.
 
     Raises
     ------
@@ -60,13 +60,12 @@ def min_variance(cov: Any, lower: Any = 0, upper: Any = 1) -> Any:
     >>> min_variance(np.diag([1.0, 4.0]), upper=0.7).round(6)
     array([0.7, 0.3])
     """
-    values, assets, relabel = _without_labels(cov)
+    values, assets, relabel = without_labels(cov)
     floor, cap = checked_limits(lower, upper, pd.Index(assets))
-    size = len(assets)
+    size, noise = len(assets), round_off(values)
+    check_reach("the sum of the weights", np.ones(size), 1, 1, floor, cap)
     stack = values.reshape(-1, size, size)
-    precision = float(np.finfo(values.dtype if values.dtype.kind == "f" else float).eps)
-    noise = max(1e-10, 10 * precision)  # a correlation's eigenvalue below this is round-off
-    weights = np.full((len(stack), size), np.nan)
+    weights: Floats = np.full((len(stack), size), np.nan)
     step = max(1, CHUNK_CELLS // size**2)
     starts = range(0, len(stack), step)
     for start in tqdm(starts, "min_variance", delay=3, leave=False) if len(starts) > 1 else starts:
@@ -78,8 +77,28 @@ def min_variance(cov: Any, lower: Any = 0, upper: Any = 1) -> Any:
             found[:] = pivot_stack(chunk, floor, cap, noise)
         if len(rest := np.flatnonzero(np.isnan(found[:, 0]))):
             name = partial(_matrix_name, start + rest, values.shape[:-2])
-            found[rest] = _solve(*_correlations(chunk[rest], noise, assets, name), floor, cap, name)
-    return relabel(weights.reshape(values.shape[:-1]))
+            found[rest] = _solve(*correlations(chunk[rest], noise, assets, name), floor, cap, name)
+    weights = weights.reshape(values.shape[:-1])
+    if hasattr(cov, "requires_grad"):
+        return _differentiable(cov, weights, (floor < weights) & (weights < cap))
+    return relabel(weights)
+
+
+def _differentiable(cov: Any, weights: Floats, free: np.ndarray) -> Any:
+    """Solve again in torch for the weights that are not at a limit, so that autograd sees how."""
+    import torch
+
+    w, inside = (torch.tensor(x, device=cov.device).double() for x in (weights, free))
+    if cov.requires_grad:
+        full, fixed = (cov.double() + cov.double().mT) / 2, w * (1 - inside)
+        block = full * inside[..., None] * inside[..., None, :] + torch.diag_embed(1 - inside)
+        sides = torch.stack([inside, inside * (full @ fixed[..., None])[..., 0]], dim=-1)
+        ones, hedge = torch.cholesky_solve(sides, torch.linalg.cholesky(block)).unbind(-1)
+        # The budget sets the marginal variance that all free assets share, if there are any.
+        level = (1 - fixed.sum(-1) + hedge.sum(-1)) / (ones.sum(-1) + (inside.sum(-1) == 0))
+        again = level[..., None] * ones - hedge
+        w = w + (again - again.detach())
+    return w.to(cov.dtype) if cov.is_floating_point() else w
 
 
 def _matrix_name(positions: np.ndarray, shape: tuple[int, ...], row: int) -> str:
@@ -111,104 +130,3 @@ def _solve(
         multipliers[row] = info["lam"]
     held = multipliers[:, :-1]
     return np.where(held < 0, floor, np.where(held > 0, cap, np.clip(scaled / scale, floor, cap)))
-
-
-def _correlations(
-    cov: Floats, noise: float, assets: list[Any], name: Callable[[int], str]
-) -> tuple[Floats, Floats]:
-    """Split a stack into correlations and volatilities, or say why it holds no covariances."""
-    if not np.isfinite(cov).all():
-        flawed = ~np.isfinite(cov)
-        row = int(np.argmax(flawed.any(axis=(1, 2))))
-        worst = np.argmax(flawed[row].sum(axis=0))
-        raise ValueError(f"{name(row)} is NaN or infinite for asset {assets[worst]!r}")
-    variance = np.diagonal(cov, axis1=1, axis2=2)
-    if (flat := variance <= 1e-16 * np.abs(variance).max(axis=1, keepdims=True)).any():
-        row, i = np.argwhere(flat)[0]
-        raise ValueError(
-            f"{name(row)} gives asset {assets[i]!r} a variance of {variance[row, i]:.3g}, which "
-            "must be positive. A flat or back-filled price looks riskless and would take the "
-            "whole portfolio: drop the asset or those dates."
-        )
-    volatility = np.sqrt(variance)
-    correlation = cov / np.einsum("ki,kj->kij", volatility, volatility)
-    skew = correlation - correlation.mT
-    if skew.max() > 10 * noise:
-        row, i, j = np.argwhere(skew == skew.max())[0]
-        raise ValueError(
-            f"{name(row)} is not symmetric: it has {cov[row, i, j]:.9g} for assets {assets[i]!r} "
-            f"and {assets[j]!r}, but {cov[row, j, i]:.9g} the other way round"
-        )
-    # This factorisation exists only if every eigenvalue stands clear of round-off.
-    try:
-        np.linalg.cholesky(correlation - noise * np.eye(len(assets)))
-    except np.linalg.LinAlgError:
-        row = int(np.argmin(np.linalg.eigvalsh(correlation)[:, 0]))
-        raise ValueError(f"{name(row)} {_defect(correlation[row], noise, assets)}") from None
-    return correlation, volatility
-
-
-def _defect(correlation: Floats, noise: float, assets: list[Any]) -> str:
-    """Say why a correlation matrix is not positive definite."""
-    values, vectors = np.linalg.eigh(correlation)
-    loadings = np.abs(vectors[:, 0])
-    largest = [i for i in np.argsort(-loadings)[:5] if loadings[i] > 0.1 * loadings.max()]
-    culprits = ", ".join(repr(assets[i]) for i in sorted(largest))
-    if values[0] < -noise * len(assets):
-        return (
-            f"is indefinite: a portfolio mainly of {culprits} has negative variance. "
-            "This happens when pairs of assets are estimated over different dates."
-        )
-    rank = np.count_nonzero(values > 2 * noise)
-    twins = np.argwhere(np.triu(np.abs(correlation) >= 1 - 2 * noise, 1))
-    if len(twins) and (rank > 1 or len(assets) == 2):
-        first, second = (assets[i] for i in twins[0])
-        return (
-            f"is singular: assets {first!r} and {second!r} are perfectly correlated, "
-            "as if one were a copy of the other. Drop one."
-        )
-    return (
-        f"is singular: it has {len(assets)} assets but rank {rank}, so a portfolio mainly of "
-        f"{culprits} looks riskless. Drop an asset that is a mix of others, use more periods "
-        "than assets, or use forecast_covariance, which needs fewer."
-    )
-
-
-def _without_labels(cov: Any) -> tuple[np.ndarray, list[Any], Callable[[Floats], Any]]:
-    """Return the numbers, the assets' names, and a function that labels the weights."""
-    if is_data_array(cov):
-        # Stacking chains and draws moves the assets away from the last two dimensions.
-        for first, second in combinations(reversed(cov.dims), 2):
-            if set(cov.get_index(first)) == set(cov.get_index(second)):
-                cov = cov.transpose(..., second, first)
-                break
-    try:
-        values = np.asarray(cov)
-        values = values if values.dtype.kind in "fiu" else values.astype(float, casting="unsafe")
-    except (TypeError, ValueError, RuntimeError) as error:
-        raise ValueError(f"cov must hold numbers: {error}") from None
-    if values.ndim < 2 or values.shape[-1] != values.shape[-2] or not values.shape[-1]:
-        raise ValueError(
-            f"cov must have shape (..., assets, assets), not {values.shape}. "
-            "If these are returns, pass their covariance."
-        )
-    if (size := values.shape[-1]) > MAX_ASSETS:
-        raise ValueError(f"cov has {size:,} assets; the limit is {MAX_ASSETS:,}")
-
-    relabel: Callable[[Floats], Any]
-    if isinstance(cov, pd.DataFrame):
-        rows, columns = cov.index, cov.columns
-        relabel = lambda weights: pd.Series(weights, columns, name="weight")  # noqa: E731
-    elif is_data_array(cov):
-        columns, rows = (cov.get_index(dim) for dim in cov.dims[-2:])
-        values, template = values.mT, cov.isel({cov.dims[-1]: 0}, drop=True).rename("weight")
-        relabel = lambda weights: template.copy(data=weights)  # noqa: E731
-    else:
-        return values, list(range(size)), np.asarray
-    if columns.has_duplicates:
-        raise ValueError(f"cov lists asset {columns[columns.duplicated()].tolist()[0]!r} twice")
-    unnamed = isinstance(rows, pd.RangeIndex) and not rows.isin(columns).all()
-    if not (unnamed or rows.equals(columns)):
-        order = in_order("cov's other axis", pd.Series(range(size), rows), columns)
-        values = values[..., order.to_numpy(), :]
-    return values, columns.tolist(), relabel

@@ -1,4 +1,4 @@
-"""A differentiable portfolio optimiser with factor risk, limits, equalities and trading costs."""
+"""A differentiable portfolio optimiser with factor risk, limits, constraints and trading costs."""
 
 from typing import Any
 
@@ -6,9 +6,13 @@ import numpy as np
 import pandas as pd
 import torch
 
-from e2e_lib._inputs import Floats, as_floats, in_order, labels_of
-from e2e_lib.optimise import _newton
-from e2e_lib.optimise._problem import Problem, build_problem, which
+from e2e_lib._inputs import Floats, in_order, labels_of, whole_number
+from e2e_lib.optimise._covariance import correlations, round_off, without_labels
+from e2e_lib.optimise._newton import Problem
+from e2e_lib.optimise._problem import Settings, checked_settings, pack, refuse_infeasible
+from e2e_lib.optimise._solution import STUCK, Attach, Solution, solve, values_of
+
+LEARNABLE = ("loadings", "specific_var", "gamma", "kappa", "cost")
 
 
 class PortfolioLayer(torch.nn.Module):
@@ -21,7 +25,7 @@ class PortfolioLayer(torch.nn.Module):
         \arg\max_w\ \mu^\top w - \tfrac\gamma2 w^\top (BB^\top + \operatorname{diag} D)\, w
         - \sum_i \kappa_i (w_i - w^-_i)^2 - \sum_i c_i |w_i - w^-_i|
 
-    subject to :math:`\ell \le w \le u` and :math:`Aw = b`.
+    subject to :math:`\ell \le w \le u`, :math:`Aw = b` and :math:`Gw \le h`.
 
     Parameters
     ----------
@@ -29,16 +33,19 @@ class PortfolioLayer(torch.nn.Module):
         :math:`B`, for uncorrelated factors of unit variance. For exposures ``E`` and a factor
         covariance ``C``, pass ``E @ np.linalg.cholesky(C)``. None means no factors.
     specific_var : float or (N,) array
-        :math:`D`, each name's own variance per period.
+        :math:`D`, each name's own variance per period. Like the loadings, it is not read for a
+        name whose limits are both zero.
     gamma : float
-        Risk aversion. The default is the chapter's.
+        Risk aversion. The default is the Quant Book's.
     kappa, cost : float or (N,) array
         Quadratic and linear trading costs. A linear cost of 5 basis points is ``5e-4``.
-    lower, upper : float or (N,) array
+    lower, upper : float, (N,) array, Series or dict
         Position limits, which may be infinite. They hold exactly.
     A, b : (m, N) and (m,) arrays, optional
         Equalities. ``A=np.ones(N), b=1`` is a budget, and ``b=0`` dollar neutrality.
         Repeated rows are harmless.
+    G, h : (p, N) and (p,) arrays, optional
+        Inequalities, such as sector bands. An entry ``inf`` in `h` switches its row off.
 
     Attributes
     ----------
@@ -47,19 +54,25 @@ class PortfolioLayer(torch.nn.Module):
     names : pandas.Index or None
         The labels of the first pandas argument. Other pandas inputs are matched to them, and
         unlabelled inputs are taken to be in their order.
+    kappa, cost : (N,) arrays
+        No setting can be assigned to: build another layer, which is quick.
 
     Raises
     ------
     ValueError
-        If no portfolio meets the constraints, if a name has neither specific risk nor a
-        quadratic cost, or if an argument requires a gradient.
+        If no portfolio meets the constraints, or a name has neither specific risk nor a
+        quadratic cost.
 
     Notes
     -----
-    The layer has first derivatives in ``mu`` and ``w_prev``; asking for any other is an error.
-    At a kink, a name at a limit counts as staying there. The work is done on the CPU in float64,
-    whatever the input, by Newton's method on :math:`F + m` multipliers. A step takes
-    :math:`O(N (F + m)^2)` time and :math:`O(N (F + m))` memory; :math:`F + m` may be at most 500.
+    The layer has first derivatives in ``mu`` and ``w_prev``, and in any of ``loadings``,
+    ``specific_var``, ``gamma``, ``kappa`` and ``cost`` that is a tensor and requires a gradient.
+    It follows such a tensor when an optimiser updates it in place. Asking for any other derivative
+    is an error. At a kink, a name at a limit counts as staying there.
+
+    The work is done on the CPU in float64, whatever the input, by Newton's method on
+    :math:`R = F + m + p` dual variables. A step takes :math:`O(N R^2)` time and :math:`O(N R)`
+    memory; :math:`R` may be at most 2,000.
 
     Examples
     --------
@@ -75,6 +88,12 @@ class PortfolioLayer(torch.nn.Module):
     tensor([  0.0000,  55.5556, -55.5556])
     """
 
+    n_names: int
+    names: pd.Index | None
+    _seen: dict[str, Floats]
+    _settings: Settings
+    _problem: Problem
+
     def __init__(
         self,
         loadings: Any,
@@ -86,34 +105,82 @@ class PortfolioLayer(torch.nn.Module):
         upper: Any = np.inf,
         A: Any = None,
         b: Any = None,
+        *,
+        G: Any = None,
+        h: Any = None,
     ) -> None:
         super().__init__()
-        self._problem, self.names = build_problem(
-            loadings=loadings,
-            specific_var=specific_var,
-            gamma=gamma,
-            kappa=kappa,
-            cost=cost,
-            lower=lower,
-            upper=upper,
-            A=A,
-            b=b,
-        )
-        self.n_names: int = self._problem.by_name.shape[1]
+        values = loadings, specific_var, gamma, kappa, cost, lower, upper, A, b, G, h
+        given: dict[str, Any] = dict(zip(Settings._fields, values, strict=True))
+        self._learned = {k: v for k, v in given.items() if getattr(v, "requires_grad", False)}
+        for key, tensor in self._learned.items():
+            if key not in LEARNABLE:
+                raise ValueError(f"{key} requires a gradient, which only qp_layer gives: detach it")
+            if isinstance(tensor, torch.nn.Parameter):
+                self.register_parameter(f"learned_{key}", tensor)
+        self._build(given)
+        # A short solve shows at once that most problems are feasible.
+        if solve(self._problem, np.zeros((1, 1, self.n_names)), 0, steps=50).failed >= 0:
+            refuse_infeasible(self._settings)
+
+    @classmethod
+    def from_covariance(
+        cls, cov: Any, factors: int | None = None, **settings: Any
+    ) -> "PortfolioLayer":
+        """A layer whose risk model is `cov`, an (N, N) array, DataFrame or tensor.
+
+        By default `cov` is used exactly, as N factors. A smaller number of `factors` is quicker,
+        and accepts a singular `cov`: it keeps that many principal components, and each name's
+        variance. The `settings` are the layer's other arguments. Gradients reach a tensor `cov`,
+        though with `factors` only if its eigenvalues are distinct.
+        """
+        values, assets, _ = without_labels(cov)
+        if values.ndim != 2:
+            raise ValueError(f"cov must be one matrix, but has shape {values.shape}")
+        exact = factors is None or whole_number("factors", factors, 0) >= len(assets)
+        stack = values[None].astype(np.float64)
+        correlation, _ = correlations(stack, round_off(values), assets, lambda _: "cov", exact)
+        full = cov.double() if isinstance(cov, torch.Tensor) else torch.from_numpy(stack[0])
+        full = (full + full.mT) / 2
+        if exact:  # any diagonal that leaves the rest positive definite will do
+            D = 0.9 * np.linalg.eigvalsh(correlation)[0, 0] * full.detach().diagonal()
+            B = torch.linalg.cholesky(full - D.diag())
+        else:
+            variances, vectors = (x.flip(-1)[..., :factors] for x in torch.linalg.eigh(full))
+            B = vectors * variances.clamp(min=0).sqrt()
+            D = (full.diagonal() - B.square().sum(1)).clamp(min=0)
+        has_labels = isinstance(cov, pd.DataFrame) or assets != list(range(len(assets)))
+        return cls(pd.DataFrame(B.numpy(), assets) if has_labels else B, D, **settings)
+
+    @property
+    def kappa(self) -> Floats:
+        """Each name's quadratic cost."""
+        return np.broadcast_to(self._packed().by_name[0, 1], self.n_names)  # a read-only view
+
+    @property
+    def cost(self) -> Floats:
+        """Each name's linear cost."""
+        return np.broadcast_to(self._packed().by_name[0, 2], self.n_names)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in Settings._fields or name in ("names", "n_names"):
+            raise AttributeError(f"{name} is fixed when a layer is built: build another layer")
+        super().__setattr__(name, value)
 
     def forward(self, mu: Any, w_prev: Any = None) -> Any:
         """Optimal weights for a forecast `mu`, (N,) or (batch, N), from holdings `w_prev`.
 
         `w_prev` is (N,) or (batch, N), and None means no holdings. The weights are a tensor if
-        either input is one, and otherwise an array or a pandas object like `mu`.
+        either input is one or a setting requires a gradient, and otherwise an array or a pandas
+        object like `mu`.
         """
         return self._optimise(mu, w_prev, rolling=False)
 
     def rollout(self, mu: Any, w_prev: Any = None) -> Any:
         """Weights for forecasts `mu`, (T, N) or (batch, T, N), each period trading from the last.
 
-        The first period starts from `w_prev`. Holdings do not drift with returns, as in the
-        chapter. Gradients flow back through every period, and dated rows are taken oldest first.
+        The first period starts from `w_prev`. Holdings do not drift with returns, as in the Quant
+        Book. Gradients flow back through every period, and dated rows are taken oldest first.
         """
         if isinstance(mu, pd.DataFrame) and isinstance(mu.index, pd.DatetimeIndex | pd.PeriodIndex):
             mu = mu.sort_index()
@@ -124,17 +191,52 @@ class PortfolioLayer(torch.nn.Module):
         trades = in_order("trades", trades, self.names)
         values = self._shaped("trades", trades, None)
         _refuse_nan("trades", trades, values, self.names, ("row",) * (values.ndim - 1))
-        kappa, cost = self._problem.by_name[1:3]
+        kappa, cost = self._packed().by_name[0, 1:3]
         if isinstance(trades, torch.Tensor):
-            trades = trades.to(_float_type(trades))
-            linear = trades.abs() @ trades.new_tensor(cost)
-            return linear + trades.square() @ trades.new_tensor(kappa) if kappa.any() else linear
+            trades = trades if trades.is_floating_point() else trades.double()
+            linear = trades.abs() @ self._tensor("cost").to(trades)
+            if "kappa" in self._learned or kappa.any():
+                return linear + trades.square() @ self._tensor("kappa").to(trades)
+            return linear
         total = np.abs(values) @ cost + values**2 @ kappa
         return pd.Series(total, trades.index) if isinstance(trades, pd.DataFrame) else total
 
     def extra_repr(self) -> str:
-        factors = self._problem.slack > 0
-        return f"names={self.n_names}, factors={factors.sum()}, equalities={(~factors).sum()}"
+        s = self._settings
+        counts = self.n_names, s.loadings.shape[1], len(s.A), len(s.G)
+        return "names={}, factors={}, equalities={}, inequalities={}".format(*counts)
+
+    def _build(self, given: dict[str, Any]) -> None:
+        seen = {key: values_of(key, tensor).copy() for key, tensor in self._learned.items()}
+        settings, names = checked_settings(given | seen)
+        vars(self).setdefault("names", names)
+        vars(self).update(_seen=seen, _settings=settings, _problem=pack(settings))
+        vars(self).update(n_names=len(settings.cost))
+
+    def _packed(self) -> Problem:
+        """The problem, packed again if a learned setting has changed."""
+        for key, tensor in self._learned.items():
+            if values_of(key, tensor).tobytes() != self._seen[key].tobytes():
+                self._build(self._settings._asdict())
+        return self._problem
+
+    def _tensor(self, key: str) -> torch.Tensor:
+        """A setting at its full shape, on the autograd graph if it is learned."""
+        values = getattr(self._settings, key)
+        if key not in self._learned:
+            return torch.from_numpy(values)
+        tensor = self._learned[key].double().cpu().nan_to_num()
+        return tensor.reshape(values.shape) if key == "loadings" else tensor.expand(values.shape)
+
+    def _shift(self, solution: Solution, shape: tuple[int, ...]) -> torch.Tensor:
+        """Minus the marginal risk and cost. A setting acts as a change of forecast by this much."""
+        B, D, gamma, kappa, cost = map(self._tensor, LEARNABLE)
+        w = torch.from_numpy(solution.weights.reshape(shape))
+        shift = w @ (-gamma * B) @ B.T - gamma * D * w
+        if "kappa" in self._learned or "cost" in self._learned:
+            trades = w - torch.from_numpy(solution.holdings.reshape(shape))
+            shift = shift - 2 * kappa * trades - cost * trades.sign()
+        return shift
 
     def _optimise(self, mu: Any, w_prev: Any, rolling: bool) -> Any:
         names = labels_of(mu) if self.names is None else self.names
@@ -146,43 +248,32 @@ class PortfolioLayer(torch.nn.Module):
         if rolling and forecast.ndim == 1:
             raise ValueError(f"mu must have a row for each period, but has shape {forecast.shape}")
         batch = forecast.shape[: -1 - rolling]
-        start = np.empty((*batch, self.n_names))
-        if w_prev is None:
-            start[:] = 0
-        else:
-            held = self._shaped("w_prev", w_prev, axes[:1])
-            if held.shape[:-1] not in ((), batch):
-                raise ValueError(f"w_prev has shape {held.shape}, but mu has {forecast.shape}")
-            start[:] = held
+        held = (
+            np.zeros(self.n_names) if w_prev is None else self._shaped("w_prev", w_prev, axes[:1])
+        )
+        if held.shape[:-1] not in ((), batch):
+            raise ValueError(f"w_prev has shape {held.shape}, but mu has {forecast.shape}")
 
         # The kernels see a plain call as paths of one period.
-        start = start.reshape(-1, self.n_names)
-        paths = forecast.reshape(len(start), forecast.shape[-2] if rolling else 1, self.n_names)
-        weights = np.empty_like(paths)
-        failed = _newton.solve(paths, start, *self._problem, weights)
-        if failed >= 0:
+        paths = forecast.reshape(*batch or (1,), forecast.shape[-2] if rolling else 1, self.n_names)
+        solution = solve(self._packed(), paths, held)
+        if solution.failed >= 0:
             _refuse_nan("mu", mu, forecast, names, axes)
-            if w_prev is not None:
-                _refuse_nan("w_prev", w_prev, held, names, axes[:1])
-            place = _place(mu, axes, np.unravel_index(failed, forecast.shape[:-1] or 1))
-            raise ValueError(
-                f"no solution found{place}: the limits and equalities leave almost no room, or the "
-                "forecast is far too large for the variances"
-            )
+            _refuse_nan("w_prev", w_prev, held, names, axes[:1])
+            place = _place(mu, axes, np.unravel_index(solution.failed, forecast.shape[:-1] or 1))
+            raise ValueError(f"no solution found{place}: {STUCK}")
 
-        if isinstance(mu, torch.Tensor) or isinstance(w_prev, torch.Tensor):
-            return _Solution.apply(mu, w_prev, self._problem, weights, start, forecast.shape)
-        result = weights.reshape(forecast.shape)
+        if self._learned or isinstance(mu, torch.Tensor) or isinstance(w_prev, torch.Tensor):
+            shift = self._shift(solution, forecast.shape) if self._learned else None
+            return Attach.apply(mu, w_prev, shift, solution, forecast.shape)
+        result = solution.weights.reshape(forecast.shape)
         if isinstance(mu, pd.DataFrame):
             return pd.DataFrame(result, mu.index, names)
         return pd.Series(result, names, name=mu.name) if isinstance(mu, pd.Series) else result
 
     def _shaped(self, argument: str, value: Any, axes: tuple[str, ...] | None) -> Floats:
         """`value` as float64 with the names last, after at most the given `axes`."""
-        if isinstance(value, torch.Tensor):
-            array = np.ascontiguousarray(value.double().numpy(force=True))
-        else:
-            array = as_floats(argument, value).copy()  # the kernels want writable C order
+        array = values_of(argument, value)
         if array.shape[-1:] != (self.n_names,) or (axes and array.ndim > len(axes) + 1):
             raise ValueError(
                 f"{argument} has shape {array.shape}, but needs {self.n_names} names in its last "
@@ -196,9 +287,9 @@ def _refuse_nan(
 ) -> None:
     if not np.isfinite(array).all():
         *index, i = np.argwhere(~np.isfinite(array))[0]
-        place = _place(value, axes, index)
+        name, place = int(i) if names is None else names.tolist()[i], _place(value, axes, index)
         raise ValueError(
-            f"{argument} is {array[*index, i]} for {which(names, i)}{place}: "
+            f"{argument} is {array[*index, i]} for name {name!r}{place}: "
             "it must be finite, with no NaN"
         )
 
@@ -209,53 +300,3 @@ def _place(value: Any, axes: tuple[str, ...], index: Any) -> str:
         return f" in {axes[-1]} {value.index[index[0]]}"
     pairs = zip(axes[len(axes) - len(index) :], index, strict=True)
     return "".join(f" in {axis} {i}" for axis, i in pairs) if np.ndim(value) > 1 else ""
-
-
-def _float_type(tensor: torch.Tensor) -> torch.dtype:
-    return tensor.dtype if tensor.is_floating_point() else torch.float64
-
-
-class _Solution(torch.autograd.Function):
-    """Puts solved weights on the autograd graph."""
-
-    @staticmethod
-    def forward(
-        ctx: Any,
-        mu: Any,
-        w_prev: Any,
-        problem: Problem,
-        weights: Floats,
-        start: Floats,
-        shape: tuple[int, ...],
-    ) -> torch.Tensor:
-        ctx.solved = problem, weights, start
-        ctx.shared_start = isinstance(w_prev, torch.Tensor) and w_prev.ndim == 1
-        ctx.devices = [getattr(value, "device", None) for value in (mu, w_prev)]
-        like = mu if isinstance(mu, torch.Tensor) else w_prev
-        # A copy, so that editing the result in place cannot spoil the backward pass.
-        result = torch.from_numpy(weights.reshape(shape).copy())
-        if _float_type(like) != torch.float64:
-            # Rounding to nearest could cross a limit, so those weights round inward.
-            lower, upper = torch.from_numpy(problem.by_name[3:])
-            result = result.to(like.dtype)
-            inward = torch.where(result > upper, -np.inf, np.inf).to(like.dtype)
-            outside = ((result > upper) | (result < lower)) & (lower < upper)
-            result = torch.where(outside, result.nextafter(inward), result)
-        return result.to(like.device)
-
-    @staticmethod
-    def backward(ctx: Any, upstream: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
-        # torch's own guard, once_differentiable, lets a Hessian come out as silent zeros.
-        if torch.is_grad_enabled():
-            raise RuntimeError("PortfolioLayer has first derivatives only: use create_graph=False")
-        (M, _, slack, floor, by_name), weights, start = ctx.solved
-        grad = np.ascontiguousarray(upstream.double().numpy(force=True)).reshape(weights.shape)
-        grad_mu, grad_start = np.empty(weights.shape), np.zeros(start.shape)
-        _newton.adjoint(grad, weights, start, M, slack, floor, by_name, grad_mu, grad_start)
-        grads = (
-            grad_mu.reshape(upstream.shape),
-            grad_start.sum(0) if ctx.shared_start else grad_start,
-        )
-        wanted = zip(grads, ctx.needs_input_grad, ctx.devices, strict=False)
-        tensors = [torch.from_numpy(g).to(device) if need else None for g, need, device in wanted]
-        return *tensors, None, None, None, None

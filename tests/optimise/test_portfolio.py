@@ -1,6 +1,7 @@
 import copy
 import pickle
 import tracemalloc
+from functools import cache
 
 import clarabel
 import numpy as np
@@ -12,7 +13,7 @@ from hypothesis import strategies as st
 from scipy import sparse
 from scipy.optimize import lsq_linear
 
-from e2e_lib import PortfolioLayer
+from e2e_lib import PortfolioLayer, load_etfs, load_stocks
 
 DEGENERATE = (
     "all at a bound",
@@ -27,7 +28,11 @@ DEGENERATE = (
     "pinned sector",
     "almost nothing trades",
     "almost no room",
+    "bands of no width",
+    "crowded vertex",
 )
+LEARNABLE = ("loadings", "specific_var", "gamma", "kappa", "cost")
+SMOOTH = ("ordinary", *DEGENERATE[2:8], "bands of no width")
 
 
 def draw(seed, kind="ordinary", N=None):
@@ -70,11 +75,46 @@ def draw(seed, kind="ordinary", N=None):
         lower[::2], upper[::3] = -np.inf, np.inf
     loadings = rng.normal(0, 0.01, (N, rng.integers(5)))
     settings = dict(loadings=loadings, specific_var=D, gamma=20, kappa=kappa, cost=cost)
-    return settings | dict(lower=lower, upper=upper, A=A, b=A @ point), mu, held
+    G = np.vstack([rng.random((3, N)) < 0.4, -1.0 * (rng.random((3, N)) < 0.4)])
+    G = np.vstack([G, rng.normal(size=(4, N))])[: rng.integers(1, 11) * (seed % 3 > 0)]
+    spare = rng.uniform(0, 0.05, len(G))
+    if kind == "repeated rows":
+        G, spare = np.vstack([G, 2 * G, A]), np.r_[spare, 2 * spare, np.zeros(len(A))]
+    elif kind == "zero rows":
+        G, spare = np.vstack([G, np.zeros((2, N))]), np.r_[spare, 0, 1]
+    elif kind == "bands of no width":
+        G, spare = np.vstack([G, -G]), np.r_[0 * spare, 0 * spare]
+    elif kind == "crowded vertex":
+        G, spare = rng.normal(size=(2 * N, N)), np.zeros(2 * N)
+    elif kind not in SMOOTH:
+        spare *= rng.integers(2, size=len(G))
+    settings |= dict(lower=lower, upper=upper, A=A, b=A @ point, G=G, h=G @ point + spare)
+    return settings, mu, held
+
+
+@cache
+def stocks():
+    return load_stocks(count=74).to_numpy()
+
+
+def draw_real(seed, rows):
+    """A long-only problem on two years of 74 stocks, with `rows` equalities and some bands."""
+    rng = np.random.default_rng(seed)
+    first, N = rng.integers(len(stocks()) - 500), 74
+    cov = 21 * np.cov(stocks()[first : first + 500].T)
+    A = np.vstack([np.ones(N), rng.random((rows // 2, N)) < 0.2, rng.normal(size=(rows, N))])[:rows]
+    G = rng.normal(size=(rng.choice([0, 10]), N))
+    s = dict(gamma=rng.choice([2, 20]), kappa=np.zeros(N), cost=np.full(N, rng.choice([0, 1e-3])))
+    s |= dict(lower=np.zeros(N), upper=np.full(N, 0.04), A=A, b=A.mean(1), G=G, h=G.mean(1) + 0.02)
+    return cov, s, rng.normal(0, 0.01, N), rng.dirichlet(np.ones(N))
+
+
+def tensor(values):
+    return torch.tensor(values, dtype=torch.float64, requires_grad=True)
 
 
 def hessian(s):
-    risk = s["loadings"] @ s["loadings"].T + np.diag(s["specific_var"])
+    risk = s["cov"] if "cov" in s else s["loadings"] @ s["loadings"].T + np.diag(s["specific_var"])
     return s["gamma"] * risk + 2 * np.diag(s["kappa"])
 
 
@@ -84,10 +124,12 @@ def by_clarabel(s, mu, held):
     eye, zero = np.eye(N), np.zeros((N, N))
     G = np.block([[eye, -eye], [-eye, -eye], [eye, zero], [-eye, zero], [zero, eye]])
     h = np.r_[held, -held, s["upper"], -s["lower"], np.full(N, 10.0)]
+    G, h = np.vstack([G, np.hstack([s["G"], 0 * s["G"]])]), np.r_[h, s["h"]]
     G, h = G[np.isfinite(h)], h[np.isfinite(h)]
     options = clarabel.DefaultSettings()
     options.verbose = False
     options.tol_gap_abs = options.tol_gap_rel = options.tol_feas = 1e-14
+    options.max_step_fraction = 0.9  # with longer steps it can stall 1e-4 from the optimum
     solution = clarabel.DefaultSolver(
         sparse.csc_matrix(1e4 * np.triu(np.block([[Q, zero], [zero, zero]]))),
         1e4 * np.r_[-mu - 2 * s["kappa"] * held, s["cost"]],
@@ -106,8 +148,10 @@ def optimality_error(s, mu, held, w):
     least = np.where(w < s["lower"] + 1e-11, -np.inf, np.where(side > 0, 1, -1) * s["cost"])
     most = np.where(w > s["upper"] - 1e-11, np.inf, np.where(side < 0, -1, 1) * s["cost"])
     loose, free = least < most, np.full(len(s["b"]) + 1, np.inf)
-    columns = np.column_stack([np.zeros(len(w)), s["A"].T, np.eye(len(w))[:, loose]])
-    bounds = np.r_[-free, least[loose]], np.r_[free, most[loose]]
+    G = s["G"][s["G"] @ w > s["h"] - 1e-11]
+    columns = np.column_stack([np.zeros(len(w)), s["A"].T, G.T, np.eye(len(w))[:, loose]])
+    zeros = np.zeros(len(G))
+    bounds = np.r_[-free, zeros, least[loose]], np.r_[free, zeros + np.inf, most[loose]]
     fit = lsq_linear(columns, gain - np.where(loose, 0, least), bounds, "bvls", tol=1e-16)
     return np.abs(fit.fun).max()
 
@@ -119,17 +163,49 @@ def test_weights_match_clarabel(seed, kind):
 
 
 @pytest.mark.parametrize("kind", DEGENERATE)
-def test_1800_degenerate_problems_are_all_solved(kind):
+def test_2100_degenerate_problems_are_all_solved(kind):
     for seed in range(150):
         s, mu, held = draw(seed, kind)
         inputs = torch.tensor(np.stack([mu, held]), requires_grad=True)
-        w = PortfolioLayer(**s)(*inputs)
+        learned = {key: tensor(s[key]) for key in LEARNABLE}
+        w = PortfolioLayer(**s | learned)(*inputs)
         w.square().sum().backward()
         w = w.detach().numpy()
         assert (s["lower"] <= w).all() and (w <= s["upper"]).all(), seed
         assert s["A"] @ w == pytest.approx(s["b"], abs=1e-11), seed
+        assert (s["G"] @ w <= s["h"] + 1e-11).all(), seed
         assert optimality_error(s, mu, held, w) < 1e-11, seed
-        assert inputs.grad.isfinite().all(), seed
+        assert all(x.grad.isfinite().all() for x in (inputs, *learned.values())), seed
+
+
+@given(st.integers(0, 10**6), st.integers(1, 50))
+def test_up_to_50_equalities_on_real_covariances(seed, rows):
+    cov, s, mu, held = draw_real(seed, rows)
+    exact = PortfolioLayer.from_covariance(cov, **s)(mu, held)
+    assert exact == pytest.approx(by_clarabel(s | dict(cov=cov), mu, held), abs=1e-7)
+    values, vectors = np.linalg.eigh(cov)
+    common = vectors[:, -3:] * values[-3:] @ vectors[:, -3:].T
+    s_three = s | dict(cov=common + np.diag(np.diag(cov - common)))
+    three = PortfolioLayer.from_covariance(cov, 3, **s)(mu, held)
+    assert three == pytest.approx(by_clarabel(s_three, mu, held), abs=1e-7)
+
+
+@pytest.mark.parametrize("rows", [15, 30, 50])
+def test_roomy_problems_with_many_equalities_are_never_refused(rows):
+    rng = np.random.default_rng(rows)
+    A = np.vstack([np.ones(100), rng.normal(size=(rows - 1, 100))])
+    layer = PortfolioLayer(None, 0.03**2, cost=5e-4, lower=0, upper=0.03, A=A, b=A.mean(1))
+    w = layer.rollout(rng.normal(0, 8e-4, (200, 100)))
+    assert np.abs((w - 0.01) @ A.T).max() < 1e-11
+
+
+@given(st.integers(0, 10**6), st.sampled_from(SMOOTH), st.sampled_from([1e-4, 1.0]), st.booleans())
+def test_infeasible_problems_are_refused(seed, kind, gap, unlimited):
+    s = draw(3 * seed + 1, kind)[0] | (dict(lower=-np.inf, upper=np.inf) if unlimited else {})
+    mix = np.random.default_rng(seed).random(len(s["h"]))
+    s |= dict(G=np.vstack([s["G"], -mix @ s["G"]]), h=np.r_[s["h"], -mix @ s["h"] - gap])
+    with pytest.raises(ValueError, match="infeasible"):
+        PortfolioLayer(**s)
 
 
 @pytest.mark.parametrize("kind", DEGENERATE)
@@ -140,6 +216,7 @@ def test_degenerate_rollouts_stay_optimal(kind):
         mu = np.random.default_rng(seed).normal(0, np.abs(mu).mean(), (30, len(mu)))
         w = PortfolioLayer(**s).rollout(mu, held)
         assert np.abs(w @ s["A"].T - s["b"]).max(initial=0) < 1e-11, seed
+        assert (w @ s["G"].T <= s["h"] + 1e-11).all(), seed
         assert optimality_error(s, mu[-1], w[-2], w[-1]) < 1e-11, seed
 
 
@@ -160,10 +237,90 @@ def gradient_error(function, mu, held):
     return max(errors)
 
 
-@given(st.integers(0, 10**6), st.sampled_from(("ordinary", *DEGENERATE[2:8])))
+@given(st.integers(0, 10**6), st.sampled_from(SMOOTH))
 def test_gradients_match_finite_differences(seed, kind):
     s, mu, held = draw(seed, kind)
     assert gradient_error(PortfolioLayer(**s), mu, held) < 1e-6
+
+
+def slope_error(function, at, step=1e-6):
+    """Relative error of the derivative along a random proportional change of the argument."""
+    rng, x = np.random.default_rng(0), tensor(at)
+    w = function(x)
+    upstream, move = rng.normal(size=w.shape), at * rng.normal(size=x.shape)
+    w.backward(torch.tensor(upstream))
+    with torch.no_grad():
+        change = function(tensor(at + step * move)) - function(tensor(at - step * move))
+    exact = (x.grad.numpy() * move).sum()
+    return abs((upstream * change.numpy()).sum() / (2 * step) - exact) / max(abs(exact), 0.1)
+
+
+@pytest.mark.parametrize("key", LEARNABLE)
+@given(st.integers(0, 10**6), st.sampled_from(SMOOTH), st.sampled_from(["forward", "rollout"]))
+def test_gradients_in_the_settings_match_finite_differences(key, seed, kind, method):
+    s, mu, held = draw(seed, kind)
+    mu = np.random.default_rng(seed).normal(0, 1e-3, (4, len(mu)))
+    at = s[key].mean() if key in ("kappa", "cost") and seed % 2 else s[key]
+
+    def weights(x):
+        return getattr(PortfolioLayer(**s | {key: x}), method)(mu, held)
+
+    assert slope_error(weights, at) < 1e-6
+
+
+@pytest.mark.parametrize("factors", [None, 0, 3])
+def test_gradients_reach_a_covariance(factors):
+    cov, s, mu, held = draw_real(1, 5)
+
+    def weights(x):
+        return PortfolioLayer.from_covariance((x + x.T) / 2, factors, **s)(tensor(mu), held)
+
+    assert slope_error(weights, cov) < 1e-6
+
+
+def test_a_covariance_keeps_its_labels_and_is_checked():
+    returns = load_etfs()
+    cov, mu = returns.cov(), returns.mean()
+    w = PortfolioLayer.from_covariance(cov.sort_index(), gamma=5)(mu[::-1])
+    assert w[cov.columns].to_numpy() == pytest.approx(np.linalg.solve(5 * cov, mu), abs=1e-9)
+    with pytest.raises(ValueError, match="17 assets but rank 9"):
+        PortfolioLayer.from_covariance(returns[:10].cov())
+    assert PortfolioLayer.from_covariance(returns[:10].cov(), 2).names.equals(cov.columns)
+    with pytest.raises(ValueError, match="indefinite"):
+        PortfolioLayer.from_covariance([[1, 2], [2, 1]], 1)
+
+
+def test_a_layer_follows_its_parameters_through_training():
+    gamma, mu = torch.nn.Parameter(torch.tensor(20.0)), torch.full((2,), 0.002)
+    layer = PortfolioLayer(None, [1e-3, 1e-3], gamma)
+    optimiser = torch.optim.SGD(layer.parameters(), lr=1000)
+    layer(mu).sum().backward()  # the slope of 4 / gamma is -0.01
+    optimiser.step()
+    assert layer(mu).tolist() == pytest.approx([2 / 30] * 2)
+
+
+@pytest.mark.parametrize("key", [*LEARNABLE, "lower", "upper", "A", "b", "G", "h", "names"])
+def test_a_setting_cannot_be_assigned_to(key):
+    layer = PortfolioLayer(None, [1.0, 1.0], kappa=[1, 2], cost=1e-3)
+    with pytest.raises(AttributeError, match="build another layer"):
+        setattr(layer, key, 5)
+    with pytest.raises(ValueError, match="read-only"):
+        layer.cost[0] = 0
+    assert layer.cost.tolist() == [1e-3, 1e-3] and layer.kappa.tolist() == [1, 2]
+
+
+def test_a_name_held_at_zero_needs_no_risk_model():
+    B, mu = tensor([[0.01], [np.nan], [0.02]]), np.array([1e-3, 1e-3, -1e-3])
+    w = PortfolioLayer(B, [1e-3, np.nan, 1e-3], lower=[-1, 0, -1], upper=[1, 0, 1])(mu)
+    w.sum().backward()
+    first, last = PortfolioLayer([0.01, 0.02], 1e-3)(mu[::2])
+    assert w.tolist() == pytest.approx([first, 0, last]) and B.grad.isfinite().all()
+
+
+def test_limits_may_be_dicts():
+    variances = pd.Series([1.0, 4.0], ["a", "b"])
+    layer = PortfolioLayer(None, variances, upper={"b": 1, "c": 0, "a": 0.7}, A=np.ones(2), b=1)
+    assert layer(np.zeros(2)) == pytest.approx([0.7, 0.3])
 
 
 @pytest.mark.parametrize(
@@ -179,6 +336,7 @@ def test_gradients_match_finite_differences(seed, kind):
 def test_gradients_of_batches_and_rollouts(method, mu_shape, held_shape):
     rng = np.random.default_rng(1)
     s = draw(1, N=6)[0] | dict(kappa=1e-3, cost=5e-4, A=np.ones(6), b=0)
+    s |= dict(h=np.full(len(s["G"]), 0.02))
     mu, held = rng.normal(0, 1e-3, mu_shape), rng.normal(0, 0.03, held_shape)
     assert gradient_error(getattr(PortfolioLayer(**s), method), mu, held) < 1e-6
 
@@ -193,12 +351,12 @@ def test_a_batch_as_large_as_n_and_a_rollout_match_single_calls(seed):
         assert np.array_equal(w, held)
 
 
-@given(st.integers(0, 10**6), st.integers(-9, 9), st.integers(-9, 9), st.integers(-9, 9))
+@given(st.integers(0, 10**6), st.integers(-9, 1), st.integers(-9, 9), st.integers(-9, 9))
 def test_units_do_not_matter(seed, for_returns, for_weights, for_rows):
     s, mu, held = draw(seed)
     r, w, a = 10.0**for_returns, 10.0**for_weights, 10.0**for_rows
     units = dict(loadings=r, specific_var=r * r, gamma=1 / (r * w), kappa=r / w, cost=r)
-    units |= dict(lower=w, upper=w, A=a, b=a * w)
+    units |= dict(lower=w, upper=w, A=a, b=a * w, G=1 / a, h=w / a)
     scaled = PortfolioLayer(**{key: s[key] * units[key] for key in s})
     assert scaled(mu * r, held * w) / w == pytest.approx(PortfolioLayer(**s)(mu, held), abs=1e-11)
 
@@ -225,13 +383,16 @@ def test_a_zero_solution_converges_and_still_has_a_gradient():
 
 
 def test_trading_cost_is_linear_plus_quadratic():
-    layer = PortfolioLayer(None, [1.0, 1.0], kappa=[1, 2], cost=[0.1, 0.3])
+    layer = PortfolioLayer(None, [1.0, 1.0], kappa=[1, 2], cost=[0.01, 0.03])
     trades = torch.tensor([[[0.5, -1.0]]], requires_grad=True)
     total = layer.trading_cost(trades)
     total.backward()
-    assert total.shape == (1, 1) and total.item() == pytest.approx(2.6)
-    assert trades.grad.ravel().tolist() == pytest.approx([1.1, -4.3])
-    assert layer.trading_cost([0.5, -1]) == pytest.approx(2.6)
+    assert total.shape == (1, 1) and total.item() == pytest.approx(2.285)
+    assert trades.grad.ravel().tolist() == pytest.approx([1.01, -4.03])
+    assert layer.trading_cost([0.5, -1]) == pytest.approx(2.285)
+    kappa, cost = tensor(0.0), tensor([0.01, 0.03])
+    PortfolioLayer(None, [1.0, 1.0], 1, kappa, cost).trading_cost(trades).backward()
+    assert kappa.grad == 1.25 and cost.grad.tolist() == [0.5, 1]
 
 
 def test_labels_are_matched():
@@ -240,7 +401,8 @@ def test_labels_are_matched():
     labelled = {k: pd.Series(s[k], names)[::-1] for k in ("specific_var", "cost", "lower", "upper")}
     labelled["loadings"] = pd.DataFrame(s["loadings"], names)
     labelled["A"] = pd.DataFrame(s["A"], columns=names).iloc[:, ::-1]
-    layer = PortfolioLayer(**s | labelled | dict(b=pd.Series(s["b"])[::-1]))
+    labelled["G"] = pd.DataFrame(s["G"], columns=names).iloc[::-1, ::-1]
+    layer = PortfolioLayer(**s | labelled | dict(b=pd.Series(s["b"])[::-1], h=pd.Series(s["h"])))
     mu, held = pd.Series(mu, names), pd.Series(held, names)
     assert layer(mu[::-1], held[list("xwzy")])[names].to_numpy() == pytest.approx(expected)
     assert layer.trading_cost(held[::-1]) == layer.trading_cost(held.to_numpy())
@@ -259,26 +421,31 @@ def test_labels_are_matched():
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (dict(lower=0.15), "must be 1, but 10 names with floors of 0.15 .* 10 × 0.15 = 1.5"),
-        (dict(upper=0.05), "at most 10 × 0.05 = 0.5"),
-        (dict(upper=np.arange(10) / 100), "caps of its 10 names add up to 0.45"),
+        (dict(lower=0.15), "must be 1, but 10 floors of 0.15 add up to 1.5"),
+        (dict(upper=0.05), "10 caps of 0.05 add up to 0.5"),
+        (dict(upper=np.arange(10) / 100), "10 caps add up to 0.45"),
         (dict(A=np.full(10, -2), lower=0), "comes to at most -?0"),
-        (dict(lower=0.2, upper=0.1), "lower is 0.2 and upper 0.1 for name 0"),
-        (dict(A=np.ones((2, 10)), b=[1, 2]), "infeasible equalities"),
-        (dict(A=np.zeros(10)), "all zeros"),
+        (dict(lower=0.2, upper=0.1), "asset 0 lies between lower=0.2 and upper=0.1"),
+        (dict(A=np.ones((2, 10)), b=[1, 2]), "all at once"),
+        (dict(A=np.zeros(10)), "must be 1, but .* at most 0"),
+        (dict(G=np.ones(10), h=0.5, lower=0.1), "row 0 of G w must be at most 0.5, but 10 floors"),
+        (dict(G=np.ones(10), h=0.5), "all at once"),
+        (dict(G=np.ones(10)), "both or neither"),
+        (dict(G=np.ones(10), h=-np.inf), "h is -inf"),
+        (dict(cost=5), "5 bp is 0.0005"),
         (dict(A=[np.ones(10), np.arange(10) < 5], b=[1, 2], lower=0), "all at once"),
         (dict(specific_var=np.arange(10.0)), "no curvature for name 0"),
         (dict(gamma=0), "no curvature"),
         (dict(gamma=-1), "gamma"),
         (dict(cost=-1), "cost is -1"),
-        (dict(upper=np.nan), "upper is nan"),
+        (dict(upper=np.nan), "upper is NaN"),
         (dict(loadings=np.full(10, np.nan)), "loadings is nan for name 0"),
         (dict(kappa=np.ones(3)), r"kappa has shape \(3,\)"),
         (dict(b=None), "both or neither"),
         (dict(b=[1, 1]), "b has shape"),
         (dict(cost="cheap"), "cost must hold numbers"),
-        (dict(loadings=np.ones((10, 500))), "limit of 500"),
-        (dict(gamma=torch.tensor(2.0, requires_grad=True)), "gamma requires a gradient"),
+        (dict(loadings=np.ones((10, 2000))), "limit of 2,000"),
+        (dict(upper=tensor(2.0)), "upper requires a gradient"),
     ],
 )
 def test_a_bad_problem_is_explained(change, message):
