@@ -1,5 +1,5 @@
 title: From Forecasts to Portfolios
-author: the From Forecasts to Portfolios authors
+author: ""
 copyright: "2027"
 exclude_patterns: [".*", lab, dist, e2e_lib, tests, benchmarks]
 
@@ -26,7 +26,6 @@ sphinx:
       - sphinx_exercise
       - sphinx_external_toc
       - sphinx_proof
-      - sphinx_togglebutton
       - sphinx-mathjax-offline
       - sphinx.ext.autodoc
       - sphinx.ext.napoleon
@@ -44,10 +43,12 @@ sphinx:
     napoleon_use_ivar: true
     # Types in docstrings are descriptions, such as "array of shape (T, N)", not links.
     nitpick_ignore_regex: [["py:(class|obj|exc)", ".*"]]
-    bibtex_reference_style: author_year
-    bibtex_default_style: plain
+    bibtex_reference_style: author_year_round
+    bibtex_default_style: author_year
     html_static_path: [book/_static]
     html_css_files: [book.css]
+    html_js_files: [book.js]
     html_theme_options:
+      show_toc_level: 2 # so that the contents name each exercise
       navbar_persistent: [] # else the sidebar's button is dead and search shows twice
       use_fullscreen_button: false

@@ -16,6 +16,19 @@ def _book(arguments: argparse.Namespace) -> bool:
     return True
 
 
+def _pdf(arguments: argparse.Namespace) -> bool:
+    try:
+        from e2e_lib.course.site.pdf import write_pdf
+    except ModuleNotFoundError as error:
+        raise CourseError(f'the PDF needs {error.name}: pip install ".[pdf]"') from None
+    site, target = arguments.output.resolve() / "html", arguments.output.resolve() / "book.pdf"
+    if not site.is_dir():
+        raise CourseError(f"there is no site in {site}: run `e2e book` first")
+    write_pdf(site, target)
+    print(f"The PDF is at {target.as_uri()}")
+    return True
+
+
 def _refresh(arguments: argparse.Namespace) -> bool:
     from e2e_lib.course.site import runner, sources, verify
 
@@ -58,6 +71,9 @@ def _parser() -> argparse.ArgumentParser:
 
     book = commands.add_parser("book", parents=[building], help="run, check and build the book")
     book.set_defaults(action=_book, pages=[])
+
+    pdf = commands.add_parser("pdf", parents=[building], help="print the built book as one PDF")
+    pdf.set_defaults(action=_pdf)
 
     preview = commands.add_parser("preview", parents=[building], help="build only these pages")
     preview.add_argument("pages", nargs="+", metavar="PAGE", help="such as bayes or own_data")

@@ -1,15 +1,18 @@
-import shutil
+import os
+from pathlib import Path
 
 import pytest
 from playwright.sync_api import sync_playwright
 
 from e2e_lib.course.cli import main
 from e2e_lib.course.location import ROOT
+from e2e_lib.course.site.pdf import launch_chromium
 
 
 @pytest.fixture(scope="session")
 def site():
-    folder = ROOT / "_build/html"
+    """The built book, or the preview that E2E_SITE names."""
+    folder = Path(os.environ.get("E2E_SITE", ROOT / "_build/html")).resolve()
     assert folder.is_dir(), "build the book first: make book"
     return folder
 
@@ -23,10 +26,8 @@ def course(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def browser():
-    path = shutil.which("chromium") or shutil.which("google-chrome")
-    assert path, "these tests need chromium or google-chrome on the PATH"
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path, args=["--disable-gpu"])
+        yield launch_chromium(playwright)
 
 
 @pytest.fixture

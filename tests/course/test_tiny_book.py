@@ -39,6 +39,7 @@ FILES = {
     "NOTES.md": "Not a page of the book.\n",
     "book/references.bib": "",
     "book/_static/book.css": "",
+    "book/_static/book.js": "",
     "notebooks/first.md": NOTEBOOK.replace("PAGE", "first"),
     "notebooks/second.md": NOTEBOOK.replace("PAGE", "second"),
     "notebooks/numbers/paper.toml": '[value]\nvalue = "1.23"\ntolerance = 0.005\norigin = "p. 1"\n',

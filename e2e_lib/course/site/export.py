@@ -7,13 +7,11 @@ from collections.abc import Iterator, Mapping
 from functools import cache
 
 import nbformat
-import pybtex.database
 from nbformat import NotebookNode
 from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
 
 from e2e_lib.course import CourseError
-from e2e_lib.course.location import ROOT
-from e2e_lib.course.site import sources
+from e2e_lib.course.site import diagram, references, sources
 from e2e_lib.course.stored import StoredFigure, own_figures, printed_figures
 
 _DIRECTIVE = re.compile(
@@ -51,20 +49,6 @@ def exported_names() -> dict[str, str]:
     return file_names() | ({"own_data": "own_data.ipynb"} if own_data else {})
 
 
-@cache
-def _works() -> dict[str, tuple[str, str, str]]:
-    """Authors, year and full reference of each work in the bibliography."""
-    works = {}
-    for key, entry in pybtex.database.parse_file(ROOT / "book/references.bib").entries.items():
-        names = [" ".join(p.prelast_names + p.last_names) for p in entry.persons["author"]]
-        authors = " and ".join(names) if len(names) < 3 else f"{names[0]} et al."
-        fields = [entry.fields.get(f) for f in ("title", "journal", "booktitle", "howpublished")]
-        full = ". ".join(filter(None, [", ".join(names), *fields, entry.fields.get("year")]))
-        full = re.sub("[{}]", "", full).replace("``", "“").replace("''", "”")
-        works[key] = (authors.strip("{}"), entry.fields.get("year", ""), full + ".")
-    return works
-
-
 def _plain_directive(match: re.Match[str]) -> str:
     kind, title, body = match["kind"], match["title"].strip(), match["body"].strip()
     if kind == "dropdown":
@@ -100,10 +84,10 @@ class _PlainText:
         if role == "numref" and target in self.figures:
             return self.figures[target]
         keys = [key.strip() for key in target.split(",")]
-        if role not in ("cite:t", "cite:p") or not set(keys) <= set(_works()):
+        if role not in ("cite:t", "cite:p") or not set(keys) <= set(references.works()):
             raise CourseError(f"{match[0]} has no plain form")
         self.cited.update(keys)
-        works = [_works()[key][:2] for key in keys]
+        works = [references.author_and_year(key) for key in keys]
         if role == "cite:t":
             return "; ".join(f"{who} ({year})" if year else who for who, year in works)
         return "(" + "; ".join(", ".join(filter(None, work)) for work in works) + ")"
@@ -135,8 +119,8 @@ def _plain_cells(
             name = plain.figures[figure["name"]]
             yield new_markdown_cell(f"**{name}.** {plain(figure['caption'])}")
     if plain.cited:
-        references = sorted(f"- {_works()[key][2]}" for key in plain.cited)
-        yield new_markdown_cell("## References\n\n" + "\n".join(references))
+        works = sorted(f"- {references.in_full(key)}" for key in plain.cited)
+        yield new_markdown_cell("## References\n\n" + "\n".join(works))
 
 
 def _text(page: str) -> str:
@@ -162,7 +146,10 @@ def export(
     each exported page, as seen from this one; by default they all lie side by side.
     """
     links = links or exported_names()
-    cells = list(sources.split_solutions(sources.parse(_text(page))))
+    notebook = sources.parse(_text(page))
+    opening = notebook.cells[0]
+    opening.source = diagram.with_diagram(opening.source, page, as_image=True)
+    cells = list(sources.split_solutions(notebook))
     has_solutions = any(is_solution for _, is_solution in cells)
     if not solved:
         cells = [(cell, is_solution) for cell, is_solution in cells if not is_solution]

@@ -12,7 +12,7 @@ from sphinx.application import Sphinx
 from sphinx.errors import SphinxError
 
 from e2e_lib.course import CourseError
-from e2e_lib.course.site import sources
+from e2e_lib.course.site import diagram, references, sources
 from e2e_lib.course.site.export import export, file_names
 from e2e_lib.course.site.runner import Run, run_notebooks
 from e2e_lib.course.site.verify import computed, problems
@@ -59,7 +59,9 @@ class _Pages:
             text = sources.fill_numbers(source[0], page, self.figures)
         if docname.startswith("notebooks/"):
             notebook = self._with_outputs(page, text)
+            notebook.cells[0].source = diagram.with_diagram(notebook.cells[0].source, page)
         else:
+            text = re.sub("<!-- diagram -->", lambda _: diagram.figure(), text)
             text = re.sub(r"<!-- printed figures: (\w+) -->", self._printed_table, text)
             notebook = sources.parse(re.sub(r"output:(\w+):([\w-]+)", self._image, text))
         notebook.metadata.language_info = {"name": "python", "pygments_lexer": "ipython3"}
@@ -130,6 +132,9 @@ def _configure(app: Sphinx, config: Any) -> None:
 
 def setup(app: Sphinx) -> dict[str, Any]:
     pages = _Pages()
+    app.setup_extension("e2e_lib.course.site.boxes")
+    app.setup_extension("e2e_lib.course.site.search")
+    references.register()
     app.add_config_value("e2e_runs", "", "")
     app.add_config_value("e2e_preview", False, "")
     app.connect("config-inited", _configure, priority=950)  # after the contents are read

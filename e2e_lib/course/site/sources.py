@@ -42,7 +42,9 @@ def source_text(page: str) -> str:
 
 def exercise_heading(title: str) -> str:
     """How an exercise is headed: "Exercise 22.1", "Question 3" or "Exercise: Two assets"."""
-    if re.match(r"[\w ]*questions? \d", title, re.IGNORECASE):
+    if not title:
+        return "Exercise"
+    if re.match(r"[^:]*questions? \d", title, re.IGNORECASE):
         return title
     return f"Exercise {title}" if title[:1].isdigit() else f"Exercise: {title}"
 
