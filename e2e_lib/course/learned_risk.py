@@ -10,7 +10,7 @@ from torch import Tensor
 from tqdm.auto import trange
 
 from e2e_lib._inputs import Floats, whole_number
-from e2e_lib._market import clean_returns
+from e2e_lib._market import shared_dates
 
 HALF_LIVES = np.array([5, 20, 80, 320])
 SHORTEST, LONGEST = 60, 1000  # the periods of history behind one forecast
@@ -105,7 +105,7 @@ class RiskModel:
         self.network = network
 
     def __call__(self, returns: Any) -> pd.DataFrame:
-        """The covariance of one period's return, from the last 1,000 rows of a complete table."""
+        """The covariance of one period's return, from the last 1,000 of the shared dates."""
         table = _complete(returns, 2)
         with torch.no_grad():
             cov = self.network(_summaries([table.to_numpy()[-LONGEST:]]))[0].numpy()
@@ -120,7 +120,7 @@ def train_risk_model(
     Parameters
     ----------
     returns : DataFrame or array of shape (periods, assets)
-        Decimal simple returns with no gaps: at least two assets, and ``120 + horizon`` periods.
+        Decimal simple returns of at least two assets, which share ``120 + horizon`` dates.
         All of them are used, so judge the model on later ones.
     loss : {"both", "decision", "likelihood", "squared error"}
         ``"decision"`` is the log of the realised variance of the long-short minimum-variance
@@ -159,26 +159,28 @@ def train_risk_model(
 
     adam = torch.optim.Adam(network.parameters())
     for step in trange(steps, desc="Training", delay=5, leave=False):
-        past, future = batches[step % len(batches)]
-        # In units of recent volatility, so that storms do not dominate the squared error.
-        unit = (past.market + past.own)[:, 1].mean(dim=1)[:, None, None]
+        past, future, unit = batches[step % len(batches)]
         adam.param_groups[0]["lr"] = 0.05 * (1 - step / steps)
         adam.zero_grad()
+        # In units of recent volatility, so that storms do not dominate the squared error.
         LOSSES[loss](network(past) / unit, future / unit.sqrt()).mean().backward()
         adam.step()
     return RiskModel(network)
 
 
-def _draw_batch(R: Floats, horizon: int, rng: np.random.Generator) -> tuple[Summary, Tensor]:
+def _draw_batch(
+    R: Floats, horizon: int, rng: np.random.Generator
+) -> tuple[Summary, Tensor, Tensor]:
     some = R[:, rng.permutation(R.shape[1])[: rng.integers(10, 41)]]
     memory = round(SHORTEST * (LONGEST / SHORTEST) ** rng.random())
     dates = rng.integers(SHORTEST, len(R) - horizon + 1, size=16)
     future = torch.tensor(np.array([some[t : t + horizon] for t in dates]))
-    return _summaries(some[max(0, t - memory) : t] for t in dates), future
+    unit = torch.tensor([np.mean(some[t - 20 : t] ** 2) for t in dates])[:, None, None]
+    return _summaries(some[max(0, t - memory) : t] for t in dates), future, unit
 
 
 def _complete(returns: Any, periods: int) -> pd.DataFrame:
-    table = clean_returns(returns)
+    table = shared_dates(returns)
     if len(table) < periods or table.shape[1] < 2:
         raise ValueError(
             f"returns needs at least {periods} periods and 2 assets, but has shape {table.shape}"
