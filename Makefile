@@ -1,22 +1,25 @@
 BIN := .venv/bin
-INSTALL := -c constraints.txt -e ".[dev]"
+INSTALL := -c constraints.txt -e .
 CONDA := $(shell for tool in micromamba mamba conda; do command -v $$tool && break; done)
 # Tests run side by side, one to a core.
 PYTEST := OMP_NUM_THREADS=1 MKL_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest
 
-.PHONY: book test test-book lint lab bench
+.PHONY: book pdf test test-book lint lab bench
 
 book: .venv/ready
 	@$(BIN)/e2e book
 
-test: .venv/ready
+pdf: book .venv/with-pdf
+	@$(BIN)/e2e pdf
+
+test: .venv/with-dev
 	$(PYTEST) -n auto --maxprocesses 4 --dist loadfile
 
-test-book: book
+test-book: book .venv/with-dev
 	$(PYTEST) -n auto --maxprocesses 4 tests/book
 
 # The notebooks are linted as exported. Some of their imports are there for the student.
-lint: .venv/ready
+lint: .venv/with-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	rm -rf _build/lint && $(BIN)/e2e init _build/lint
@@ -29,10 +32,14 @@ lab: .venv/ready
 	PATH="$(CURDIR)/$(BIN):$$PATH" JUPYTER_PREFER_ENV_PATH=1 jupyter lab lab
 
 # qpth asks for NumPy 1, but runs on 2.
-bench: .venv/ready
-	$(BIN)/python -m pip install --quiet -c constraints.txt -e ".[bench]"
+bench: .venv/with-bench
 	$(BIN)/python -m pip install --quiet --no-deps qpth
 	$(BIN)/python -m benchmarks $(ONLY) $(PRICES)
+
+# A reader needs none of pyproject.toml's extras. Each is installed when first used.
+.venv/with-%: .venv/ready
+	$(BIN)/python -m pip install --quiet -c constraints.txt -e ".[$*]"
+	@touch $@
 
 .PHONY: .venv
 .venv: .venv/ready

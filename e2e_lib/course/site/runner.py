@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import re
+import shutil
 import time
 from importlib import metadata
 from multiprocessing.pool import ThreadPool
@@ -72,6 +73,17 @@ def _checks_source(name: str) -> str:
     return text + "".join(map(_checks_source, re.findall(r"^from \.(\w+) ", text, re.MULTILINE)))
 
 
+def _cost(page: str) -> float:
+    """Roughly the seconds that a notebook takes, by what its opening box tells the reader."""
+    text = source_text(page)
+    stated = re.search(r"\*\*It runs in\*\*[^.]*?([\w.]+)\s+(second|minute)([^.]*)", text)
+    if not stated:
+        return 0
+    amount, unit, rest = stated.groups()
+    count = float(amount) if amount[0].isdigit() else {"two": 2, "three": 3}.get(amount, 1)
+    return count * (60 if unit == "minute" else 1) + 30 * ("compil" in rest)
+
+
 def _execute(page: str, environment: str) -> Run:
     notebook = parse(source_text(page))
     # With no kernel folders to search, the kernel is this very Python.
@@ -84,6 +96,8 @@ def _execute(page: str, environment: str) -> Run:
         )
         variables = {RECORD_VARIABLE: str(log), "TQDM_DISABLE": "1", **_ONE_THREAD}
         variables["MPLBACKEND"] = "module://matplotlib_inline.backend_inline"
+        if not shutil.which("g++"):  # PyTensor needs none, but warns unless it is told so
+            variables["PYTENSOR_FLAGS"] = "cxx=," + os.getenv("PYTENSOR_FLAGS", "")
         client.extra_arguments = ["--log-level=ERROR", "--HistoryManager.enabled=False"]
         try:
             client.execute(cwd=folder, env=os.environ | variables, cleanup_kc=True)
@@ -134,8 +148,8 @@ def run_notebooks(pages: list[str], cache: Path, *, any_library: bool = False) -
         _say(f"  done {page} in {seconds:.0f} s ({len(runs)} of {len(pages)})")
         return ""
 
-    # The later notebooks are the slow ones. Starting with them keeps every core busy to the end.
-    stale = [page for page in reversed(pages) if page not in runs]
+    # Starting with the slowest keeps every core busy to the end.
+    stale = sorted((page for page in pages if page not in runs), key=_cost, reverse=True)
     with ThreadPool(min(joblib.cpu_count(), _MOST_AT_ONCE)) as pool:
         failures = [failure for failure in pool.imap(execute_and_save, stale) if failure]
     if failures:
