@@ -5,10 +5,12 @@ from itertools import combinations
 from typing import Any
 
 import numpy as np
+import torch
 from scipy.optimize import minimize
 
+from e2e_lib import PortfolioLayer, char_panel, run
 from e2e_lib._inputs import Floats
-from e2e_lib.course.grader import Choice, Function
+from e2e_lib.course.grader import Choice, Function, Goal, Outcome
 
 
 def _panels() -> Iterator[tuple[Any, ...]]:
@@ -46,7 +48,58 @@ def _by_differences(mu: Floats, r: Floats, k: int) -> Floats:
     return (up.max(axis=1) - down.max(axis=1)) / 2e-8
 
 
+class _Formula(torch.nn.Module):
+    """The fourth world's expected return, with any multiple of its interaction."""
+
+    def __init__(self, interaction: float = 3) -> None:
+        super().__init__()
+        self.interaction = interaction
+
+    def forward(self, X: Any) -> Any:
+        return 1e-3 * (2 * X[..., 0] + self.interaction * X[..., 1] * X[..., 2])
+
+
+def _fresh_weeks() -> tuple[Floats, Floats]:
+    X, rng = char_panel(2, 3000, 40)["X"], np.random.default_rng([2, 1])
+    noise = rng.normal(0, 0.03, (3000, 40)) + X[..., 0] * rng.normal(0, 0.03, (3000, 1))
+    return X, _Formula()(X) + noise
+
+
+def _traded(model: Any, X: Floats, R: Floats) -> dict[str, float]:
+    if not isinstance(model, torch.nn.Module):
+        raise TypeError(f"the answer should be one torch module, not a {type(model).__name__}")
+    loadings = np.random.default_rng(1000).normal(0, 0.01, (40, 2))
+    desk = PortfolioLayer(loadings, 0.03**2, 20, 0, 5e-4, -0.2, 0.2, np.ones(40), 0)
+    return run(model, X, R, np.ones(40, bool), policy=desk)
+
+
+def _without_the_slope(model: Any) -> float:
+    """What the model earns when the first characteristic, with its return and risk, is zero."""
+    X, R = _fresh_weeks()
+    noise = np.random.default_rng(3).normal(0, 0.03, R.shape)
+    X[..., 0] = 0
+    return _traded(model, X, _Formula()(X) + noise)["net"]
+
+
 EXERCISES = {
+    "train": Outcome(
+        [
+            Goal(
+                "the net Sharpe ratio from the part of the signal that is not a straight line",
+                _without_the_slope,
+                at_least=1.2,
+                hint="Can your model combine two characteristics? Has it trained for long enough?",
+                missed_by=lambda: _Formula(-3),
+            ),
+            Goal(
+                "the net Sharpe ratio on fresh weeks",
+                lambda model: _traded(model, *_fresh_weeks())["net"],
+                at_least=1.8,
+                hint="Even the true expected returns fall short here. Does your loss see risk?",
+                missed_by=_Formula,
+            ),
+        ]
+    ),
     "integrated": Function(
         cases=_panels,
         expected=_by_search,

@@ -1,14 +1,17 @@
 """Checks for the exercises of the notebook on when training through the optimiser pays."""
 
+from typing import Any
+
 import numpy as np
 
-from e2e_lib.course.grader import Choice, Function
+from e2e_lib._inputs import Floats
+from e2e_lib.course.grader import Choice, Function, Goal, Outcome
 
 
-def _by_tangency(N: int, sigma: float, sigma_f: float) -> float:
+def _by_tangency(N: int, sigma: float, sigma_z: float) -> float:
     """Solve for the best portfolio under the full covariance, and read off its coefficients."""
     X = np.column_stack([np.resize([1, -1], N), np.resize([1, 1, -1, -1], N)])
-    covariance = sigma**2 * np.eye(N) + sigma_f**2 * np.outer(X[:, 0], X[:, 0])
+    covariance = sigma**2 * np.eye(N) + sigma_z**2 * np.outer(X[:, 0], X[:, 0])
     b = np.linalg.lstsq(X, np.linalg.solve(covariance, X.sum(axis=1)))[0]
     return float(b[0] / b[1])
 
@@ -18,19 +21,86 @@ def _by_summing(beta: float, phi: float, delta: float) -> float:
     return float(np.average(beta * phi**ahead, weights=delta**ahead))
 
 
+def _designed(design: Any) -> tuple[Floats, Floats, Floats]:
+    """The characteristics that a design is given, and its coefficients and loadings."""
+    X = 10 * np.linalg.qr(np.random.default_rng(1).standard_normal((100, 2))).Q
+    if not callable(design):
+        raise TypeError("pass the function itself, without calling it")
+    beta, h = design(X.copy())
+    beta, h = np.asarray(beta, float), np.asarray(h, float)
+    if (beta.shape, h.shape) != ((2,), (100,)):
+        raise ValueError(f"beta and h need shapes (2,) and (100,), not {beta.shape} and {h.shape}")
+    return X, beta, h
+
+
+def _evenness(design: Any) -> float:
+    beta = _designed(design)[1]
+    return beta.min() / (abs(beta).max() or 1)
+
+
+def _moments(design: Any) -> tuple[Floats, Floats, Floats]:
+    """The true coefficients, and the mean and covariance of the characteristics' portfolios."""
+    X, beta, h = _designed(design)
+    return beta, X.T @ X @ beta, 0.03**2 * X.T @ X + np.outer(h @ X, h @ X)
+
+
+def _least_entry(design: Any) -> float:
+    _, mean, covariance = _moments(design)
+    best = np.linalg.solve(covariance, mean)
+    return best.min() / np.linalg.norm(best)
+
+
+def _share_earned(design: Any) -> float:
+    beta, mean, covariance = _moments(design)
+    best_squared = mean @ np.linalg.solve(covariance, mean)
+    return beta @ mean / np.sqrt(beta @ covariance @ beta * best_squared)
+
+
 EXERCISES = {
+    "design": Outcome(
+        [
+            Goal(
+                "the smaller true coefficient over the larger",
+                _evenness,
+                at_least=0.1,
+                hint="Both characteristics must really predict higher returns.",
+                missed_by=lambda: lambda X: ([-1, 1], 0.01 * X[:, 0]),
+            ),
+            Goal(
+                "the root mean square of h",
+                lambda design: np.sqrt(np.mean(_designed(design)[2] ** 2)).round(12),
+                at_most=0.02,
+                hint="Loadings are weekly volatilities, as decimals.",
+                missed_by=lambda: lambda X: ([0.3, 1], X.sum(axis=1)),
+            ),
+            Goal(
+                "the least entry of the best coefficients, over their length",
+                _least_entry,
+                at_most=-0.1,
+                hint="A bet is a hedge only if it shares a risk with another that earns more.",
+                missed_by=lambda: lambda X: ([0.3, 1], 0.01 * X[:, 0]),
+            ),
+            Goal(
+                "the share of the best Sharpe ratio that the truth earns",
+                _share_earned,
+                at_most=0.6,
+                hint="The hedge is there, but the risk that it removes is too small to matter.",
+                missed_by=lambda: lambda X: ([0.2, 1], 0.003 * X.sum(axis=1)),
+            ),
+        ]
+    ),
     "shrink": Function(
         cases=lambda: [(100, 0.03, 0.01), (500, 0.02, 0.002), (20, 0.04, 0.02), (8, 0.03, 0.0)],
         expected=_by_tangency,
         mistakes={
             "The number of names matters: own noise diversifies, and factor risk does not.": (
-                lambda N, sigma, sigma_f: sigma**2 / (sigma**2 + sigma_f**2)
+                lambda N, sigma, sigma_z: sigma**2 / (sigma**2 + sigma_z**2)
             ),
             "Bets are sized by their variance, not by their volatility.": (
-                lambda N, sigma, sigma_f: _by_tangency(N, sigma, sigma_f) ** 0.5
+                lambda N, sigma, sigma_z: _by_tangency(N, sigma, sigma_z) ** 0.5
             ),
             "This raises the coefficient of the riskier bet. Is the ratio upside down?": (
-                lambda N, sigma, sigma_f: 1 / _by_tangency(N, sigma, sigma_f)
+                lambda N, sigma, sigma_z: 1 / _by_tangency(N, sigma, sigma_z)
             ),
         },
     ),
