@@ -1,4 +1,6 @@
 import os
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -36,3 +38,20 @@ def tab(browser):
     page.set_default_timeout(90_000)
     yield page
     page.close()
+
+
+@pytest.fixture
+def run_script(tmp_path):
+    """Runs code in a new Python, in `tmp_path`, and gives what it printed."""
+
+    def run(code):
+        script = tmp_path / "script.py"
+        script.write_text("from IPython.display import display\n" + code, "utf-8")
+        environment = os.environ | {"MPLBACKEND": "agg", "PYTHONUTF8": "1", "TQDM_DISABLE": "1"}
+        result = subprocess.run(
+            [sys.executable, script], cwd=tmp_path, env=environment, capture_output=True
+        )
+        assert result.returncode == 0, result.stderr.decode()[-3000:]
+        return result.stdout.decode()
+
+    return run

@@ -34,10 +34,14 @@ def launch_chromium(playwright: Playwright) -> Browser:
 
 
 def write_pdf(site: Path, target: Path) -> None:
-    with TemporaryDirectory() as folder, sync_playwright() as playwright:
+    with sync_playwright() as playwright:
+        write_whole(target, print_book(site, launch_chromium(playwright)))
+
+
+def print_book(site: Path, browser: Browser) -> bytes:
+    with TemporaryDirectory() as folder, browser.new_page() as tab:
         joined = Path(folder, "book.html")
         joined.write_text(_joined(site), "utf-8")
-        tab = launch_chromium(playwright).new_page()
         tab.goto(joined.as_uri(), timeout=0)
         tab.evaluate("window.MathJax?.startup?.promise")
         # Chromium cannot print the page on which a link's target falls, so we read it from a
@@ -47,7 +51,7 @@ def write_pdf(site: Path, target: Path) -> None:
         pdf = tab.pdf(prefer_css_page_size=True, print_background=True, outline=True, tagged=True)
     if _page_numbers(pdf) != pages:
         raise CourseError("The pages moved between two printings, so the contents would be wrong.")
-    write_whole(target, pdf)
+    return pdf
 
 
 def _page_numbers(pdf: bytes) -> dict[str, int]:
