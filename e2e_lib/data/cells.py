@@ -19,7 +19,7 @@ DATE_REWRITES = {
     r"\b(mon|tue|wed|thu|fri|sat|sun)[a-z]*|(?<=\d)(st|nd|rd|th)\b": "",
     r"([a-z]{3})[a-z]*": r" \1 ",
     r"^(\d{4})(\d\d)(\d\d)?(\.0)?$": r"\1 \2 \3",
-    r"[\W_]+": " ",
+    r"[\W_年月日년월일]+": " ",
 }
 CLEAR_FORMATS = ["%Y %m %d", "%Y %m", "%m %Y", "%Y %b %d", "%Y %b", "%b %Y", "%b %y"]
 CLEAR_FORMATS += ["%d %b %Y", "%d %b %y", "%b %d %Y", "%b %d %y"]
@@ -31,7 +31,8 @@ def date_readings(cells: pd.Series) -> dict[bool | None, pd.Series]:
 
     The time of day and the time zone are dropped, leaving the calendar date as written.
     """
-    text = cells.str.lower()
+    codes, distinct = pd.factorize(cells)
+    text = pd.Series(distinct).str.lower()
     for pattern, replacement in DATE_REWRITES.items():
         text = text.str.replace(re.compile(pattern), replacement, regex=True).str.strip()
 
@@ -46,7 +47,7 @@ def date_readings(cells: pd.Series) -> dict[bool | None, pd.Series]:
         return dates
 
     clear = fill(pd.Series(pd.NaT, text.index, dtype="datetime64[us]"), CLEAR_FORMATS)
-    return {order: fill(clear, formats) for order, formats in ORDERS.items()}
+    return {key: fill(clear, ORDERS[key]).take(codes).set_axis(cells.index) for key in ORDERS}
 
 
 def is_date(cells: pd.Series) -> pd.Series:
@@ -74,14 +75,17 @@ def parse_dates(cells: pd.Series, dayfirst: bool | None) -> pd.DatetimeIndex:
                 f"{first[line]:%d %B %Y} or {other[line]:%d %B %Y}. "
                 "Pass dayfirst=True or dayfirst=False."
             )
-    return pd.DatetimeIndex(first, name="Date")
+    dates = pd.DatetimeIndex(first, name="Date")
+    # Saved in UTC, an eastern midnight falls the day before: on Sundays, or on months' last days.
+    eve = cells.str.contains(r"[T ](?:1[13-9]|2\d):[03]0(?::00[.0]*)? ?(?:Z|UTC|\+00:?0*)$")
+    later = dates + pd.to_timedelta(eve.to_numpy(int), unit="D")
+    if (later.day == 1).all() or sum(later.weekday > 4) < 0.6 * sum(dates.weekday > 4):
+        return later.rename("Date")
+    return dates
 
 
-def parse_number(cell: str, decimal: str, per_cent: float = np.nan) -> float | str:
-    """Give the cell's number, NaN if it is marked missing, or else the cell unchanged.
-
-    A number that ends in % is multiplied by `per_cent`.
-    """
+def parse_number(cell: str, decimal: str, per_cent: float = 0.01) -> float | str:
+    """Give the cell's number, NaN if it is marked missing, or else the cell unchanged."""
     if decimal == ".":
         try:
             return float(cell)
@@ -91,7 +95,7 @@ def parse_number(cell: str, decimal: str, per_cent: float = np.nan) -> float | s
         return np.nan
     text = re.sub(r"^\((.*)\)$|^(.*)-$", r"-\1\2", cell.translate(ORNAMENTS))
     text, scale = (text[:-1], per_cent) if text.endswith("%") else (text, 1)
-    if np.isnan(scale) or not NUMBER[decimal].fullmatch(text):
+    if not NUMBER[decimal].fullmatch(text):
         return cell
     return scale * float(text.replace("," if decimal == "." else ".", "").replace(",", "."))
 
@@ -101,7 +105,7 @@ def decimal_mark(cells: pd.DataFrame, usual: str | None) -> str:
     flat = cells.to_numpy().ravel()
     sample = [str(cell) for cell in flat if cell.lower() not in MISSING]
     sample = sample[:: len(sample) // 5000 + 1]
-    point, comma = ([parse_number(cell, mark, 1) for cell in sample] for mark in ".,")
+    point, comma = ([parse_number(cell, mark) for cell in sample] for mark in ".,")
     failures = [sum(isinstance(value, str) for value in values) for values in (point, comma)]
     if failures[0] != failures[1]:
         return ".,"[int(np.argmin(failures))]

@@ -1,121 +1,91 @@
-"""Decide which of a table's columns are assets, and what they are called."""
+"""Decide whose number each cell of a table is, and what the columns are called."""
 
 import re
-from itertools import chain
 
 import pandas as pd
 
 from e2e_lib.data.cells import MISSING
+from e2e_lib.data.fields import PRICE_NAMES, named, price_fields
 
-# What downloads call the closing price, best first; then German, French, Spanish and Polish.
-CLOSE = ["adjclose", "adjustedclose", "closelast", "close", "price", "last"]
-CLOSE += ["schlusskurs", "schluss", "zuletzt", "dernier", "clôture", "último", "zamkniecie"]
-# What they put beside it, in the same languages.
-OTHER_FIELD = re.compile(
-    r"(adj|adjusted)?(open|high|low|vol|volume)|change|chg|dividends?|(stock)?splits?|capitalgains"
-    r"|(daily|log)?returns?|openint|time|eröffn(ung)?|erster|hoch|tief|volumen|ouv|plushaut|plusbas"
-    r"|variation|apertura|máximo|mínimo|var|otwarcie|najwyzszy|najnizszy|wolumen|"
-)
-TICKER = {"ticker", "tic", "symbol", "permno", "isin", "asset", "stock", "name", "id", "code"}
 UNIT = r"|-|%|[$€£]|USD|EUR|GBP|\(.*\)|\[.*\]"
+TICKER = r"(?i)tic|ticker|symbol|permno|isin|asset|stock|name|id|code"
 
 
-def name_assets(
-    above: pd.DataFrame, dates: pd.Series, values: pd.DataFrame, stem: str
-) -> pd.DataFrame:
-    """Keep one column an asset, under its name; a lone asset is named after its file."""
-    remarks = [column for column, cells in values.items() if _is_remarks(cells)]
-    _refuse_long_table(above.iloc[-1], dates, values, remarks)
-    above, values = above.drop(columns=remarks), values.drop(columns=remarks)
-    above = above[(above != "").any(axis=1)]
-    if above.empty:
-        raise ValueError("found no named column of numbers beside the dates")
+def by_asset(above: pd.DataFrame, values: pd.DataFrame, dates: pd.Index, stem: str) -> pd.DataFrame:
+    """Index the cells by asset and date. A table that names no asset so is `stem`'s alone."""
+    header, upper = _headers(above, values, stem)
+    values = values[header.index].set_axis(dates)
+    if header.duplicated().any() and not header.groupby(upper).value_counts().gt(1).any():
+        groups = header.groupby(upper, sort=False)
+        assets = {name: values[own.index].set_axis(own, axis=1) for name, own in groups}
+        return pd.concat(assets).fillna("")
+    if header.duplicated().any():
+        raise ValueError(f"the header has {header[header.duplicated()].iloc[0]!r} twice")
+    values = values.set_axis(header, axis=1)
+    labels = [name for name, cells in values.items() if _is_label(cells)]
+    owner = upper.iloc[0] if upper.nunique() == 1 else stem
+    if key := _asset_column(values):
+        return values.set_index([key, dates]).drop(columns=labels, errors="ignore")
+    return pd.concat({owner: values.drop(columns=labels)})
+
+
+def one_column_an_asset(numbers: pd.DataFrame, prices: bool, wanted: list[str]) -> pd.DataFrame:
+    """Keep the wanted columns, or else the field with the price or return; index them by date."""
+    numbers, assets = numbers.dropna(axis=1, how="all"), numbers.index.unique(0)
+    if not set(wanted) <= set(numbers):
+        raise ValueError(f"column={wanted} is not among the columns {list(numbers)[:40]}")
+    fields = price_fields(numbers) if prices else named(numbers.columns, ["ret"])
+    if len(assets) == 1 and (len(wanted) > 1 or not fields):
+        return numbers.filter(wanted or numbers.columns).droplevel(0)
+    fields = wanted or fields or named(numbers.columns, ["returns?", ".*"])
+    if len(fields) != 1:
+        raise ValueError(
+            f"cannot tell which of the columns {fields[:12]} to read. Pass column= with its "
+            "name, or with a list of names if they are assets."
+        )
+    # Rows that repeat a date are numbered, so that they survive to be compared.
+    cells = numbers[fields].set_index(numbers.groupby(level=[0, 1]).cumcount(), append=True)
+    return cells[fields[0]].unstack(0).droplevel(1)[assets.tolist()].rename_axis(columns=None)
+
+
+def _headers(above: pd.DataFrame, values: pd.DataFrame, stem: str) -> tuple[pd.Series, pd.Series]:
+    """The columns' names, and their owners if a second header row gives them, as yfinance's do."""
     if len(above) > 1 and above.iloc[-1].str.fullmatch(UNIT).all() and above.iloc[-2].all():
         above = above.iloc[:-1]
-    header = _asset_header(above.iloc[-1], values, dates.name)
-
-    # yfinance has two header rows, of fields and of tickers, in either order. A spreadsheet
-    # merges the equal cells of the upper one; a title leaves the first columns uncovered.
-    readings = [(header, pd.Series(stem, header.index))]
-    if len(above) > 1:
-        upper = above.iloc[-2].mask(above.iloc[-2] == "").ffill()[header.index]
-        if upper.notna().all():
-            readings = [(header, upper), (upper, header)]
-    for fields, names in readings:
-        if close := _closing_field(fields):
-            header = names[_plain(fields) == close]
-            break
-    if (volume := header.str.contains(r"(?:^|[ ._])volume(?:$|[._])", case=False)).any():
-        raise ValueError(
-            f"the column {header[volume].iloc[0]!r} holds volumes: keep one column an asset"
-        )
-    return values[header.index].set_axis(header.tolist(), axis=1)
-
-
-def _plain(names: pd.Series) -> pd.Series:
-    return names.str.lower().str.replace(re.compile(r"\(.*\)|[\W_]"), "", regex=True)
-
-
-def _asset_header(header: pd.Series, values: pd.DataFrame, date_column: int) -> pd.Series:
-    """The header without the columns that are empty, or that number the rows."""
-    header = header.drop(
-        [
-            column
-            for column, name in header[header.index < date_column].items()
-            if not name or _counts_rows(values[column])
-        ]
-    )
-    if (extra := (values[header.index[header == ""]] != "").any(axis=1)).any():
+    header = above.iloc[-1]
+    unnamed = values.loc[:, (header == "") & (header != "").cummax()]
+    if (extra := (unnamed != "").any(axis=1)).any():
         raise ValueError(
             f"line {extra.idxmax()} has more fields than the header has names. If the numbers "
             "have decimal commas, quote them or separate the columns by semicolons."
         )
-    return header[header != ""]
+    header = header[header != ""]
+    # A spreadsheet merges the equal cells of the upper row; a title leaves the first uncovered.
+    upper = above.mask(above == "").ffill(axis=1).shift().iloc[-1][header.index]
+    if upper.isna().any():
+        return header, pd.Series(stem, header.index)
+    on_top = named(pd.Index(upper), PRICE_NAMES) and not named(pd.Index(header), PRICE_NAMES)
+    return (upper, header) if on_top else (header, upper)
 
 
-def _counts_rows(cells: pd.Series) -> bool:
-    steps = pd.to_numeric(cells, errors="coerce").diff().iloc[1:]
-    return len(steps) > 1 and bool((steps == 1).all())
+def _asset_column(values: pd.DataFrame) -> str | None:
+    """The column that says whose row each is, if the table is long."""
+    repeats = values.index.duplicated().mean() > 0.25
+    counts = {}
+    for name, cells in values.iloc[:, :64].items():
+        if re.fullmatch(TICKER, name) or (repeats and not re.search("(?i)time", name)):
+            is_key = cells.str.fullmatch(r"\d+|[^%]*[^\W\d].*").all()
+            if is_key and 1 < cells.nunique() <= len(cells) / 2:
+                counts[name] = (cells.reset_index().duplicated().sum(), cells.nunique())
+    key = min(counts, key=counts.__getitem__, default=None)
+    return key if key and counts[key][0] <= len(values) / 4 else None
 
 
-def _closing_field(fields: pd.Series) -> str | None:
-    """Name a download's closing price; None if the columns are assets, whatever they are called."""
-    plain = _plain(fields).drop_duplicates()
-    close = next((name for name in CLOSE if name in plain.tolist()), None)
-    known = plain.isin(CLOSE) | plain.str.fullmatch(OTHER_FIELD)
-    if close is None or known.all():
-        return close
-    # LOW and OPEN are tickers too, so a few such names among many prove nothing.
-    if known.sum() == 1 or known.mean() < 0.2:
-        return None
-    if known.sum() >= 4:
-        return close
-    like, unlike = (fields[plain.index[side]].tolist()[:3] for side in (known, ~known))
-    raise ValueError(
-        f"the columns {like} look like one asset's download, but {unlike} like other assets. "
-        "Delete all but the closing price, or rename the assets."
-    )
-
-
-def _refuse_long_table(
-    header: pd.Series, dates: pd.Series, values: pd.DataFrame, remarks: list[int]
-) -> None:
-    """Refuse a table in which a column says whose price each row holds."""
-    repeats = dates.duplicated().mean() > 0.25
-    for column, name in _plain(header).items():
-        if name in TICKER or (repeats and column in remarks):
-            labels = values[column][values[column] != ""]
-            is_text = pd.to_numeric(labels, errors="coerce").isna().any()
-            if labels.nunique() > 1 and (is_text or labels.nunique() <= len(labels) / 10):
-                raise ValueError(
-                    f"the table is in long format: its column {header[column]!r} names several "
-                    "assets, one row each. Give each asset a column, with a pivot table or "
-                    "pandas' pivot(index=date, columns=ticker, values=price)."
-                )
-
-
-def _is_remarks(cells: pd.Series) -> bool:
-    """Is the column words alone, with no number and no spreadsheet error?"""
-    wordy = (cell for cell in cells if cell.lower() not in MISSING)
-    first = next(wordy, "0")
-    return not any(re.search(r"[\d#]", cell) for cell in chain([first], wordy))
+def _is_label(cells: pd.Series) -> bool:
+    """Is the column empty, words alone, one identifier throughout, or a count of the rows?"""
+    if not any(re.search(r"[\d#]", cell) for cell in cells if cell.lower() not in MISSING):
+        return True
+    if len(cells) < 3 or not re.fullmatch(r"[01]|\d{4,}|.*[A-Z].*", cells.iloc[0]):
+        return False
+    counting = cells.tolist() in ([str(k + n) for n in range(len(cells))] for k in (0, 1))
+    return counting or (cells.nunique() == 1 and not re.fullmatch("0|10*|#.*", cells.iloc[0]))

@@ -3,20 +3,22 @@
 import os
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from e2e_lib._market import clean_returns, clean_table, first_cell, periods_per_year
+from e2e_lib._calendar import join_by_period
+from e2e_lib._dates import periods_per_year
+from e2e_lib._market import clean_returns, clean_table, first_cell
 from e2e_lib.data.cells import decimal_mark, parse_dates, parse_number
-from e2e_lib.data.columns import name_assets
+from e2e_lib.data.columns import by_asset, one_column_an_asset
 from e2e_lib.data.layout import find_table
-from e2e_lib.data.sheet import read_cells
+from e2e_lib.data.sheet import read_sheets
 
-# What a % sign multiplies a number by, for each kind of file. A price cannot have one.
-PER_CENT = {"prices": np.nan, "returns": 0.01, "percent": 1.0}
-FRENCH_MISSING = [-99.99, -999.0]
-LONGEST_CLOSURE = 10
+# Ken French's and CRSP's codes for a missing return; a loss of 66% is possible, but not 6,600%.
+CODES = [-99.99, -999.0, *"ABCDE"]
+MISSING = {"prices": [], "percent": CODES, "returns": [*CODES, -44, -55, -66, -77, -88, -99]}
 QUIETEST = 0.4  # the median move, annualised and in per cent, of a fund of the shortest bonds
 
 
@@ -24,18 +26,19 @@ def read_returns(
     path: str | os.PathLike | Iterable[str | os.PathLike],
     kind: str,
     *,
+    column: str | list[str] | None = None,
+    sheet: str | list[str] | None = None,
     dayfirst: bool | None = None,
     decimal: str | None = None,
     encoding: str = "utf-8-sig",
 ) -> pd.DataFrame:
     """Read decimal simple returns from a CSV or xlsx file, or from several together.
 
-    A file is a table with a column of dates and one column an asset (Ken French's files
-    are such tables), or a download from Yahoo, yfinance, Stooq, Nasdaq or Investing.com, of
-    which the adjusted close is used, or else the close. Only a file's first table is
-    read. Title rows, notes, separators and the spellings of dates and numbers are worked
-    out from the file; where it is ambiguous, the error names the option to pass. A long
-    table, with a row for each date and ticker, is refused: pivot it first.
+    A file may have a column for each asset, a row for each date and asset, or one asset's
+    fields (open, high, low, close, volume) in any language, of which the adjusted close is
+    used, or else the close. Only a sheet's first table is read. Title rows, notes, separators
+    and the spellings of dates and numbers are worked out from the file; where it is
+    ambiguous, the error names the option to pass.
 
     Parameters
     ----------
@@ -45,6 +48,8 @@ def read_returns(
     kind : {"prices", "returns", "percent"}
         What the numbers are: a gain of 1.2% is 0.012 in "returns" and 1.2 in "percent".
         There is no default, because a wrong guess would spoil every result.
+    column, sheet : str or list of str, optional
+        The field that holds the numbers, or the assets to keep; and a workbook's sheets.
     dayfirst : bool, optional
         Whether 01/02/2024 is the first of February.
     decimal : {".", ","}, optional
@@ -57,8 +62,7 @@ def read_returns(
     DataFrame of shape (periods, assets)
         Oldest first, indexed by the calendar dates as written; a month is labelled by its
         first day. Rows with no value are dropped, and a missing value is NaN, never zero.
-        After a gap of up to ten rows in an asset's prices, such as a local holiday, its next
-        return covers the gap.
+        After a gap in an asset's prices, however long, its next return covers the gap.
 
     Examples
     --------
@@ -69,28 +73,47 @@ def read_returns(
     ...     read_returns(file, "prices").round(4).to_dict("list")
     {'Oak': [0.02], 'Elm': [-0.01]}
     """
-    if kind not in PER_CENT:
+    if kind not in MISSING:
         raise ValueError(f"kind must be 'prices', 'returns' or 'percent', not {kind!r}")
     if decimal not in (None, ".", ","):
         raise ValueError(f"decimal must be '.' or ',', not {decimal!r}")
-    paths = [path] if isinstance(path, str | os.PathLike) else path
     tables = []
-    for file in (Path(each).expanduser() for each in paths):
+    for file in (Path(each).expanduser() for each in _listed(path)):
         if not file.is_file():
             raise ValueError(f"path: there is no file {file.absolute()}")
         try:
-            tables.append((file.name, _read_table(file, kind, dayfirst, decimal, encoding)))
+            sheets, separator = read_sheets(file, _listed(sheet), encoding)
+            for stem, grid in sheets.items():
+                above, dates, values = find_table(grid)
+                cells = by_asset(above, values, parse_dates(dates, dayfirst), stem)
+                mark = decimal or decimal_mark(cells, usual="." if separator == "," else None)
+                tables.append((stem, _read_table(cells, kind, _listed(column), mark)))
         except ValueError as error:
             raise ValueError(f"{file.name}: {error}") from None
-    table = _join(tables)
+    table = join_by_period(_joinable(tables), compound=kind != "prices")
     if kind == "prices":
-        table = table / table.ffill(limit=LONGEST_CLOSURE).shift() - 1
+        table = table / table.ffill().shift() - 1
         if table.isna().all(axis=None):
             raise ValueError(f"{tables[0][0]}: a return needs prices on at least two dates")
+    return clean_returns(table, allow_missing=True)
+
+
+def _listed(names: Any) -> list:
+    return [names] if isinstance(names, str | os.PathLike | int) else list(names or [])
+
+
+def _read_table(cells: pd.DataFrame, kind: str, columns: list[str], mark: str) -> pd.DataFrame:
+    """Prices or decimal returns, one column an asset, from cells indexed by asset and date."""
+    numbers = cells.map(parse_number, decimal=mark, per_cent=1 if kind == "percent" else 0.01)
+    numbers = numbers.mask(numbers.isin(MISSING[kind]))
+    if "PRC" in numbers:  # CRSP's price is negative where it is the middle of bid and ask
+        numbers["PRC"] = pd.to_numeric(numbers["PRC"]).abs().replace(0, np.nan)
+    table = clean_table(one_column_an_asset(numbers, kind == "prices", columns), "the table")
+    if kind == "prices":
+        _refuse_bad_prices(table)
     if kind == "percent":
         _refuse_decimals(table)
-        table = table / 100
-    return clean_returns(table, allow_missing=True)
+    return table.dropna(axis=1, how="all") / (100 if kind == "percent" else 1)
 
 
 def _refuse_decimals(percent: pd.DataFrame) -> None:
@@ -106,35 +129,33 @@ def _refuse_decimals(percent: pd.DataFrame) -> None:
         )
 
 
-def _read_table(
-    file: Path, kind: str, dayfirst: bool | None, decimal: str | None, encoding: str
-) -> pd.DataFrame:
-    cells, separator = read_cells(file, encoding)
-    above, dates, values = find_table(cells)
-    values = name_assets(above, dates, values, file.stem).set_axis(parse_dates(dates, dayfirst))
-    mark = decimal or decimal_mark(values, usual="." if separator == "," else None)
-    numbers = values.map(parse_number, decimal=mark, per_cent=PER_CENT[kind])
-    if kind != "prices":
-        return clean_table(numbers.mask(numbers.isin(FRENCH_MISSING)), "the table")
-    prices = clean_table(numbers, "the table")
+def _refuse_bad_prices(prices: pd.DataFrame) -> None:
     if (bad := prices <= 0).any(axis=None):
         place, value = first_cell(prices, bad)
         message = f"the price of {place} is {value:g}, but prices must be above zero. "
         if (prices < 0).sum().sum() > 0.1 * prices.count().sum():
             raise ValueError(f"{message}These look like returns: use kind='returns' or 'percent'.")
-        raise ValueError(f"{message}Leave the cell empty if there was no price.")
-    return prices
+        raise ValueError(f"{message}Leave the cell empty if there was no price, or pass column=.")
+    ratio = prices / prices.ffill().shift()
+    if (bad := abs(abs(np.log10(ratio)) - 2) < 0.15).any(axis=None):
+        place, value = first_cell(ratio, bad)
+        raise ValueError(
+            f"the price of {place} is {value:.3g} times the one before, as if pence and pounds "
+            "were mixed. Mend the units or, if the move is real, give returns instead."
+        )
 
 
-def _join(tables: list[tuple[str, pd.DataFrame]]) -> pd.DataFrame:
+def _joinable(tables: list[tuple[str, pd.DataFrame]]) -> list[pd.DataFrame]:
     if not tables:
         raise ValueError("path is an empty list")
+    # One heading over every file's only column names a field, not an asset.
+    if len(tables) > 1 and len({asset for _, table in tables for asset in table}) == 1:
+        tables = [(stem, table.set_axis([stem], axis=1)) for stem, table in tables]
     source: dict[str, str] = {}
     for file, table in tables:
-        for asset in table:
-            if asset in source:
-                raise ValueError(f"asset {asset!r} is in both {source[asset]} and {file}")
-            source[asset] = file
+        if twice := [asset for asset in table if asset in source]:
+            raise ValueError(f"asset {twice[0]!r} is in both {source[twice[0]]} and {file}")
+        source |= dict.fromkeys(table, file)
     rates = sorted((periods_per_year(table.index), file) for file, table in tables)
     (fewest, slow), (most, fast) = rates[0], rates[-1]
     if most > 2 * fewest:
@@ -142,4 +163,4 @@ def _join(tables: list[tuple[str, pd.DataFrame]]) -> pd.DataFrame:
             f"{fast} has {most:.0f} periods a year and {slow} has {fewest:.0f}: "
             "files read together must have the same frequency"
         )
-    return pd.concat([table for _, table in tables], axis=1, sort=True)
+    return [table for _, table in tables]

@@ -9,6 +9,8 @@ from e2e_lib.data.cells import is_date, parse_number
 
 def find_table(cells: pd.DataFrame) -> tuple[pd.DataFrame, pd.Series, pd.DataFrame]:
     """Split the first table into the rows above it, its dates and its other cells."""
+    if cells.empty:
+        raise ValueError("the file is empty")
     dates = cells[dates_by_column(cells).idxmax()]
     values = cells.drop(columns=dates.name)
     filled = (values != "").any(axis=1)
@@ -52,5 +54,5 @@ def dates_by_column(cells: pd.DataFrame) -> pd.Series:
 
 
 def _has_number(row: pd.Series) -> bool:
-    numbers = (parse_number(cell, mark, 1) for cell in row for mark in ".,")
+    numbers = (parse_number(cell, mark) for cell in row for mark in ".,")
     return any(isinstance(number, float) and pd.notna(number) for number in numbers)

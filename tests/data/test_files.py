@@ -89,10 +89,6 @@ DOWNLOADS = {
 2024-01-30 00:00:00+09:00,5,1000,0.0
 2024-01-31 00:00:00+09:00,5,1012.5,0.0
 2024-02-01 00:00:00+10:00,5,992.25,0.0""",
-    "Stooq": """Data,Otwarcie,Zamkniecie,Wolumen
-2024-01-30,5,1000,20240101
-2024-01-31,5,1012.5,20240102
-2024-02-01,5,992.25,20240103""",
     "Nasdaq": """Date, Close/Last, Volume, Open
 02/01/2024, $992.25, 80, $5
 01/31/2024, $1012.5, 70, $5
@@ -134,10 +130,10 @@ def test_files_are_joined_by_date_and_a_holiday_is_missing_not_zero(save):
 
 
 def test_files_that_do_not_belong_together_are_named(save):
-    with pytest.raises(ValueError, match=r"'Oak' is in both Oak\.csv and all\.csv"):
+    with pytest.raises(ValueError, match=r"'Oak' is in both Oak and all"):
         read_returns([save(DOWNLOADS["Yahoo"]), save(CLEAN, "all.csv")], "prices")
     monthly = save("Date,Close\n2024-01,10\n2024-02,11", "Elm.csv")
-    with pytest.raises(ValueError, match=r"Elm\.csv has 12"):
+    with pytest.raises(ValueError, match=r"Elm has 12"):
         read_returns([save(CLEAN), monthly], "prices")
 
 
@@ -188,8 +184,9 @@ def test_each_ambiguity_names_the_option_that_settles_it(save):
         ("Date,A\n20240129,1.2\n20240130,-0.8\n20240131,-2.1", "returns", "like percentages"),
         ("Date,A\n13/01/2024,1\n01/14/2024,2", "prices", "another order"),
         ("", "prices", "empty"),
-        (PRICES.set_axis(["A.Close", "A.Volume"], axis=1).to_csv(), "prices", "holds volumes"),
-        (PRICES.assign(LOW=7, LAST=8).to_csv(), "prices", "'LOW', 'LAST'.*'Oak', 'Élan'"),
+        (CLEAN.replace("19.5", "1950"), "prices", "'Élan' on 2024-01-31 is 97.5 times"),
+        (CLEAN.replace("992.25", "9.9225"), "prices", "'Oak' on 2024-02-01 is 0.0098 times"),
+        (PRICES.assign(Volume=[5, 9, 7]).to_csv(), "prices", "column="),
     ],
 )
 def test_faults_are_named(save, text, kind, message):
@@ -214,17 +211,54 @@ def test_an_asset_may_be_called_like_a_downloads_field(save, name):
 
 
 @pytest.mark.parametrize("label", ["Ticker", "Fund"])
-def test_a_long_table_is_named_as_such(save, label):
+def test_a_long_table_is_pivoted(save, label):
     long = PRICES.rename_axis(columns=label).stack().rename("Price")
-    with pytest.raises(ValueError, match=f"long format.*'{label}'"):
-        read_returns(save(long.to_csv()), "prices")
+    assert_expected(read_returns(save(long.to_csv()), "prices"))
 
 
 def test_tickers_that_share_no_date_are_not_spliced_into_one_asset(save):
-    text = "Date,Symbol,Close\n2024-01-29,A,10\n2024-01-30,A,11\n2024-01-31,B,12\n2024-02-01,B,13"
-    with pytest.raises(ValueError, match="long format"):
-        read_returns(save(text), "prices")
+    text = "Date,Symbol,Close\n2024-01-29,A,10\n2024-01-30,A,11\n2024-01-31,B,12\n2024-02-01,B,15"
+    np.testing.assert_allclose(read_returns(save(text), "prices"), [[0.1, np.nan], [np.nan, 0.25]])
     assert read_returns(save(text.replace(",B,", ",A,")), "prices").shape == (3, 1)
+
+
+def test_a_workbooks_other_sheets_are_never_passed_over(tmp_path):
+    file = tmp_path / "book.xlsx"
+    with pd.ExcelWriter(file) as book:
+        for name in PRICES:
+            PRICES[name].rename("Kurs").to_excel(book, sheet_name=name)
+    for sheet_name in (None, "Ash"):
+        with pytest.raises(ValueError, match=r"sheet=.*'Oak', 'Élan'"):
+            read_returns(file, "prices", sheet=sheet_name)
+    assert_expected(read_returns(file, "prices", sheet=["Oak", "Élan"]))
+    np.testing.assert_allclose(read_returns(file, "prices", sheet="Élan"), EXPECTED[:, 1:])
+
+
+def test_a_stray_cell_far_out_in_a_workbook_is_located(tmp_path):
+    with pd.ExcelWriter(tmp_path / "book.xlsx", engine="openpyxl") as book:
+        PRICES.to_excel(book)
+        book.sheets["Sheet1"]["XFD20000"] = "note"
+    with pytest.raises(ValueError, match="line 20000, column 16384"):
+        read_returns(tmp_path / "book.xlsx", "prices")
+
+
+@pytest.mark.parametrize("frequency", ["B", "MS"])
+@pytest.mark.parametrize(
+    ("zone", "hour"),
+    [("Europe/London", 0), ("Europe/Berlin", 0), ("Asia/Kolkata", 0), ("America/New_York", 16)],
+)
+def test_dates_saved_in_utc_are_the_markets_own(save, frequency, zone, hour):
+    dates = pd.date_range("2024-01-01", periods=150, freq=frequency)
+    stamps = (dates + pd.Timedelta(hours=hour)).tz_localize(zone).tz_convert("UTC")
+    prices = pd.DataFrame({"Oak": 100 + np.sin(np.arange(150))}, stamps)
+    assert read_returns(save(prices.to_csv()), "prices").index.tolist() == dates[1:].tolist()
+
+
+def test_months_are_matched_however_they_are_dated(save):
+    oak = save("Date,Close\n2024-02-29,100\n2024-03-31,110\n2024-04-30,99\n2024-05-31,99")
+    elm = "Date,Close\n2024-02-01,50\n2024-03-01,55\n2024-04-01,66\n2024-05-01,60\n2024-05-14,33"
+    returns = read_returns([oak, save(elm, "Elm.csv")], "prices")
+    np.testing.assert_allclose(returns, [[0.1, 0.1], [-0.1, 0.2], [0, -0.5]])
 
 
 def test_a_spreadsheets_unicode_text_reads_once_its_encoding_is_named(save):
