@@ -79,7 +79,7 @@ def parse_dates(cells: pd.Series, dayfirst: bool | None) -> pd.DatetimeIndex:
     # Saved in UTC, an eastern midnight falls the day before: on Sundays, or on months' last days.
     eve = cells.str.contains(r"[T ](?:1[13-9]|2\d):[03]0(?::00[.0]*)? ?(?:Z|UTC|\+00:?0*)$")
     later = dates + pd.to_timedelta(eve.to_numpy(int), unit="D")
-    if (later.day == 1).all() or sum(later.weekday > 4) < 0.6 * sum(dates.weekday > 4):
+    if (later.day == 1).all() or sum(later.day_of_week > 4) < 0.6 * sum(dates.day_of_week > 4):
         return later.rename("Date")
     return dates
 
@@ -102,9 +102,9 @@ def parse_number(cell: str, decimal: str, per_cent: float = 0.01) -> float | str
 
 def decimal_mark(cells: pd.DataFrame, usual: str | None) -> str:
     """Find the decimal mark under which most cells are numbers, or ask for it."""
-    flat = cells.to_numpy().ravel()
-    sample = [str(cell) for cell in flat if cell.lower() not in MISSING]
-    sample = sample[:: len(sample) // 5000 + 1]
+    flat = cells.to_numpy().ravel("F")
+    flat = flat[flat != ""]
+    sample = [cell for cell in flat[:: len(flat) // 5000 + 1] if cell.lower() not in MISSING]
     point, comma = ([parse_number(cell, mark) for cell in sample] for mark in ".,")
     failures = [sum(isinstance(value, str) for value in values) for values in (point, comma)]
     if failures[0] != failures[1]:

@@ -8,19 +8,22 @@ import pandas as pd
 from e2e_lib._dates import periods_per_year
 
 # Names settle what the numbers leave open, as in a file of a few rows. The best come first.
-PRICE_NAMES = [r"(.*\.)?adj(usted)?.?(close)?\W*", r"(.*\.)?close(/last)?\W*", "price|last|prc"]
-FIELD_NAME = r"(adj.*|.*\.)?(open|high|low|bid|ask|market.?cap)|" + "|".join(PRICE_NAMES)
+PRICE_NAMES = [r"adj(usted)?\W?.?(close)?\W*", r"close(/last)?\W*", "price|last|prc"]
+FIELD_NAME = r"(adj.*)?(open|high|low|bid|ask|market.?cap)|" + "|".join(PRICE_NAMES)
 
 
 def named(columns: pd.Index, patterns: list[str]) -> list[str]:
-    """The columns that match the first pattern that any of them matches."""
-    matches = (columns[columns.str.fullmatch(p, case=False)].tolist() for p in patterns)
+    """The columns that match the first pattern to match any, less a shared prefix like OAK."""
+    shared = len(columns) > 1 and columns.str.extract(r"(^.*?[._])").nunique(dropna=False)[0] == 1
+    plain = columns.str.replace(r"^.*?[._]", "", n=1, regex=True) if shared else columns
+    matches = (columns[plain.str.fullmatch(p, case=False)].tolist() for p in patterns)
     return next(filter(None, matches), [])
 
 
 def price_fields(table: pd.DataFrame) -> list[str]:
     """The candidates for the price, in a table by asset and date; none if they are assets."""
     numbers = table.iloc[:, :64].apply(pd.to_numeric, errors="coerce").sort_index()
+    numbers = numbers.where(np.isfinite(numbers))
     moves = np.log(numbers.where(numbers > 0)).groupby(level=0).diff()
     # No price typically moves by 150% a year.
     yearly = moves.abs().median() * periods_per_year(numbers.index.unique(1).sort_values()) ** 0.5
@@ -31,17 +34,18 @@ def price_fields(table: pd.DataFrame) -> list[str]:
         return ["PRC", "RET"]  # CRSP's return knows of a split that its price does not
     if len(names) == 1 and names[0] in closes:
         return _adjusted(names, prices, moves)
-    is_field = prices.columns.union(names).str.fullmatch(FIELD_NAME, case=False)
-    if len(names) == 1 and (is_field.mean() > 0.5 or (closes and is_field.sum() > 2)):
+    known = len(named(prices.columns.union(names), [FIELD_NAME]))
+    if len(names) == 1 and (2 * known > len(prices.columns.union(names)) or (closes and known > 2)):
         return names
     if any(closes.values()):
         return _adjusted(list(closes), prices, moves)
     if closes and prices.shape[1] <= 5:
         return list(prices)
     if prices.shape[1] == 1:
-        # Beside a lone price there may be its volume and its own change.
+        # Beside one asset's lone price there may be its volume and its own change.
         agrees = numbers.mul(moves[prices.columns[0]], axis=0).lt(0).mean() < 0.05
-        if 0 < sum(volume | agrees & (numbers < 0).any()) == table.shape[1] - 1:
+        others = sum(volume | agrees & (numbers < 0).any())
+        if 0 < others == table.shape[1] - 1 or len(table.index.unique(0)) > 1:
             return list(prices)
     may_be_volume = (moves.abs().median() > 0.1) & (numbers.median() > 1e5)
     return list(table) if any(volume | may_be_volume) else []
@@ -49,7 +53,7 @@ def price_fields(table: pd.DataFrame) -> list[str]:
 
 def _closes(prices: pd.DataFrame) -> dict[str, bool]:
     """The columns between a high and a low that may be closes, and whether each surely is."""
-    values, closes = np.log(prices.where(prices > 0).to_numpy()[-2000:]), {}
+    values, closes = np.log(prices.where(prices > 0).dropna(how="all").to_numpy()[-500:]), {}
     for high, low in permutations(range(values.shape[1]), 2):
         if abs(high - low) > 4 or np.mean(values[:, high] < values[:, low]) > 0.01:
             continue

@@ -61,7 +61,7 @@ def read_returns(
     -------
     DataFrame of shape (periods, assets)
         Oldest first, indexed by the calendar dates as written; a month is labelled by its
-        first day. Rows with no value are dropped, and a missing value is NaN, never zero.
+        first day. Empty rows and columns are dropped; a missing value is NaN, never zero.
         After a gap in an asset's prices, however long, its next return covers the gap.
 
     Examples
@@ -95,7 +95,7 @@ def read_returns(
         table = table / table.ffill().shift() - 1
         if table.isna().all(axis=None):
             raise ValueError(f"{tables[0][0]}: a return needs prices on at least two dates")
-    return clean_returns(table, allow_missing=True)
+    return clean_returns(table.dropna(axis=1, how="all"), allow_missing=True)
 
 
 def _listed(names: Any) -> list:
@@ -113,7 +113,7 @@ def _read_table(cells: pd.DataFrame, kind: str, columns: list[str], mark: str) -
         _refuse_bad_prices(table)
     if kind == "percent":
         _refuse_decimals(table)
-    return table.dropna(axis=1, how="all") / (100 if kind == "percent" else 1)
+    return table / 100 if kind == "percent" else table
 
 
 def _refuse_decimals(percent: pd.DataFrame) -> None:

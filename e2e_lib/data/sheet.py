@@ -35,7 +35,8 @@ def read_sheets(path: Path, wanted: list[str], encoding: str) -> Sheets:
         for sheet in (each for each in book if each.title in wanted or not wanted):
             sheet.reset_dimensions()  # or every row is padded to the farthest cell
             grid = _grid(["" if c is None else str(c) for c in row] for row in sheet.values)
-            if wanted or (not grid.empty and dates_by_column(grid).max() > 1):
+            is_dated = not grid.empty and dates_by_column(grid).max() > 1
+            if wanted or is_dated or len(book.sheetnames) == 1:
                 grids[sheet.title] = grid
     if len(grids) != (len(wanted) or 1):
         raise ValueError(f"pass sheet= with one of the sheets {book.sheetnames}, or a list of them")

@@ -173,8 +173,26 @@ def test_a_price_is_not_read_past_a_split_that_its_own_return_denies(read):
     assert_returns(read(table[["PRC", "RET"]], "returns"), table["adjusted"])
 
 
+def test_a_ticker_typed_another_way_is_the_same_asset(read):
+    text = CRSP.replace("11111", "OAK").replace("22222", "ELM").replace("OAK,202401", "oak.,202401")
+    text = "\n".join(",".join(np.delete(line.split(","), 2)) for line in text.splitlines())
+    assert read(text)["OAK"].tolist() == pytest.approx([0.1, 0.1])
+
+
+def test_one_assets_fields_may_be_stacked(read):
+    table = share().iloc[:, :5]
+    assert_returns(
+        read(table.stack().rename_axis(["date", "field"]).rename("x")), table["adjusted"]
+    )
+
+
+def test_fields_with_different_prefixes_are_different_assets(read):
+    table = pd.DataFrame({"OAK.Adjusted": share()["close"], "ELM.Close": share(seed=1)["close"]})
+    assert read(table).columns.tolist() == table.columns.tolist()
+
+
 def test_times_of_day_are_not_assets(read):
-    rows = [f"2024-01-0{d},{h}:00,{100 + d + h / 10}" for d in (2, 3, 4) for h in (10, 11)]
+    rows = [f"2024-01-0{d},{h}0000,{100 + d + h / 10}" for d in (2, 3, 4) for h in (10, 11)]
     with pytest.raises(ValueError, match="two different rows"):
         read("\n".join(["Data,Hora,Price", *rows]))
 
