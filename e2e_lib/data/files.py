@@ -104,7 +104,8 @@ def _listed(names: Any) -> list:
 
 def _read_table(cells: pd.DataFrame, kind: str, columns: list[str], mark: str) -> pd.DataFrame:
     """Prices or decimal returns, one column an asset, from cells indexed by asset and date."""
-    numbers = cells.map(parse_number, decimal=mark, per_cent=1 if kind == "percent" else 0.01)
+    per_cent = 1 if kind == "percent" else 0.01
+    numbers = cells.map(lambda cell: parse_number(cell, mark, per_cent))
     numbers = numbers.mask(numbers.isin(MISSING[kind]))
     if "PRC" in numbers:  # CRSP's price is negative where it is the middle of bid and ask
         numbers["PRC"] = pd.to_numeric(numbers["PRC"]).abs().replace(0, np.nan)

@@ -46,7 +46,7 @@ def read_sheets(path: Path, wanted: list[str], encoding: str) -> Sheets:
 def _grid(rows: Iterable[list[str]]) -> pd.DataFrame:
     lines, width = {}, 0
     for number, row in enumerate(rows, 1):
-        if any(cells := [cell.strip() for cell in row]):
+        if any(cells := list(map(str.strip, row))):
             lines[number], width = cells, max(width, len(cells))
             _check_size(number * width, MAX_CELLS, f"cells up to line {number}, column {width}")
     padded = [row + [""] * (width - len(row)) for row in lines.values()]
