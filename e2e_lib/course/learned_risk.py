@@ -126,7 +126,7 @@ def train_risk_model(
         ``"decision"`` is the log of the realised variance of the long-short minimum-variance
         portfolio. It leaves the matrix's scale arbitrary, so ``"both"`` adds the likelihood.
     steps : int
-        Steps of Adam, each on 16 dates.
+        Steps of Adam, each on 16 dates. The likelihood alone needs about 2,500 to converge.
     seed : int
         Sets the first parameters, and the dates and assets that are drawn.
     horizon : int
@@ -157,10 +157,10 @@ def train_risk_model(
         torch.manual_seed(seed)
         network = RiskNetwork()
 
-    adam = torch.optim.Adam(network.parameters())
+    adam = torch.optim.Adam(network.parameters(), betas=(0.9, 0.99))
     for step in trange(steps, desc="Training", delay=5, leave=False):
         past, future, unit = batches[step % len(batches)]
-        adam.param_groups[0]["lr"] = 0.05 * (1 - step / steps)
+        adam.param_groups[0]["lr"] = 0.1 * (1 - step / steps)
         adam.zero_grad()
         # In units of recent volatility, so that storms do not dominate the squared error.
         LOSSES[loss](network(past) / unit, future / unit.sqrt()).mean().backward()
