@@ -17,8 +17,10 @@ from scipy import sparse
 from benchmarks.timing import best_time
 from e2e_lib import PortfolioLayer
 from e2e_lib._inputs import Floats
+from e2e_lib.optimise.rollout import Rollout
 
 GAMMA, FACTORS = 20, 5
+SECTORS, BAND, WINDOW = 5, 0.05, 48  # a floor and a cap on each sector make ten inequalities
 UNIT = 0.1  # the peers solve for weights in this unit, with an objective of order one
 DENSE_UP_TO = 100  # beyond this many names the dense formulations are far behind
 
@@ -207,10 +209,92 @@ def _next(work: Pass, starts: Iterator[int], batch: int, *arrays: Floats) -> Non
     work(*(array[start : start + batch] for array in arrays))
 
 
+def learned_cvxpylayers(desk: Desk, G: Floats, lifted: bool) -> Callable[..., torch.Tensor]:
+    """With the loadings as a parameter; `lifted` gives the factor exposures variables."""
+    h, loadings, scale = in_units(desk)
+    w, pull, B = cp.Variable(len(h)), cp.Parameter(len(h)), cp.Parameter(loadings.shape)
+    exposures = cp.Variable(FACTORS) if lifted else B.T @ w
+    own = cp.quad_form(w, sparse.diags(h).tocsc(), assume_PSD=True)
+    most = desk.limit / UNIT
+    limits = [cp.sum(w) == 0, w >= -most, w <= most, sparse.csr_matrix(G) @ w <= BAND / UNIT]
+    limits += [exposures == B.T @ w] if lifted else []
+    loss = (own + cp.sum_squares(exposures)) / 2 - pull @ w
+    layer = CvxpyLayer(cp.Problem(cp.Minimize(loss), limits), [pull, B], [w])
+    return lambda mu, B: UNIT * layer(mu * scale, B * np.sqrt(GAMMA * scale * UNIT))[0]
+
+
+def measure_learned(N: int, budget: float) -> dict[str, Any]:
+    """Sector bands, and gradients in the forecasts and the loadings."""
+    rng = np.random.default_rng(N)
+    B, D = rng.normal(0, 0.01, (N, FACTORS)), (0.03 * rng.uniform(0.7, 1.3, N)) ** 2
+    mu, upstream = rng.normal(0, 1e-3, (WINDOW, N)), torch.tensor(rng.normal(size=(WINDOW, N)))
+    sectors = 1.0 * (np.arange(N) % SECTORS == np.arange(SECTORS)[:, None])
+    G, desk = np.vstack([sectors, -sectors]), Desk(B, D, 5e-4, 0, 0.1)
+
+    def build_and_call(mu: torch.Tensor, B: torch.Tensor) -> torch.Tensor:
+        limits = -desk.limit, desk.limit, np.ones(N), 0
+        return PortfolioLayer(B, D, GAMMA, desk.kappa, 0, *limits, G=G, h=BAND)(mu)
+
+    def both_ways(layer: Callable[..., torch.Tensor]) -> tuple[torch.Tensor, ...]:
+        inputs = [torch.from_numpy(x).requires_grad_() for x in (mu, B)]
+        w = layer(*inputs)
+        return w.detach(), *torch.autograd.grad(w, inputs, upstream)
+
+    layers = build_and_call, *(learned_cvxpylayers(desk, G, lifted) for lifted in (False, True))
+    found = [both_ways(layer) for layer in layers]
+    ms = [1e3 * best_time(partial(both_ways, layer), budget) for layer in layers]
+    best = 1 if ms[1] < ms[2] else 2
+    (w, _, slope), (their_w, _, their_slope) = found[0], found[best]
+    return {
+        "Names": N,
+        "Bands that bind": f"{np.isclose(w.numpy() @ G.T, BAND).sum(1).mean():.1f}",
+        "Ours (ms)": f"{ms[0]:.2f}",
+        "cvxpylayers (ms)": f"{ms[best]:.0f}",
+        "Ratio": f"{ms[best] / ms[0]:.0f}×",
+        "Gap in weights": f"{(w - their_w).abs().max():.0e}",
+        "Relative gap in gradient": f"{(slope - their_slope).norm() / slope.norm():.0e}",
+    }
+
+
+def measure_universe(N: int, budget: float) -> dict[str, Any]:
+    """One training window, packed and as a loop of public calls."""
+    rng = np.random.default_rng(N)
+    mask, R = rng.random((WINDOW, N)) < 0.9, rng.normal(0, 0.03, (WINDOW, N))
+    mu, returns = torch.tensor(rng.normal(0, 1e-3, R.shape), requires_grad=True), torch.tensor(R)
+    layers = [
+        PortfolioLayer(B, 0.03**2, GAMMA, 0, 5e-4, -0.1 * present, 0.1 * present, np.ones(N), 0)
+        for B, present in zip(rng.normal(0, 0.01, (WINDOW, N, FACTORS)), mask, strict=True)
+    ]
+
+    def loop(mu: torch.Tensor) -> torch.Tensor:
+        weights, held = [], None
+        for layer, forecast, r in zip(layers, mu, returns, strict=True):
+            weights.append(w := layer(forecast, held))
+            held = w * (1 + r) / (1 + w @ r)
+        return torch.stack(weights)
+
+    def gradient(rollout: Callable[..., torch.Tensor]) -> torch.Tensor:
+        return torch.autograd.grad(rollout(mu), mu, returns)[0]
+
+    ways = Rollout(layers, mask, R), loop
+    packed, looped = map(gradient, ways)
+    fast, slow = (1e3 * best_time(partial(gradient, way), budget) for way in ways)
+    return {
+        "Names": N,
+        "Packed (ms)": f"{fast:.2f}",
+        "Loop (ms)": f"{slow:.1f}",
+        "Ratio": f"{slow / fast:.0f}×",
+        "Relative gap in gradient": f"{(packed - looped).norm() / looped.norm():.0e}",
+    }
+
+
+def table(rows: list[dict[str, Any]]) -> str:
+    lines = [list(rows[0]), ["---"] * len(rows[0]), *(row.values() for row in rows)]
+    return "\n".join("| " + " | ".join(map(str, line)) + " |" for line in lines)
+
+
 def report(sizes: tuple[int, ...] = (20, 100, 500, 2000), budget: float = 0.3) -> str:
     rows = [row for N in sizes for linear in (False, True) for row in measure(N, linear, budget)]
-    lines = [list(rows[0]), ["---"] * len(rows[0]), *(row.values() for row in rows)]
-    table = "\n".join("| " + " | ".join(map(str, line)) + " |" for line in lines)
     return f"""## The portfolio layer
 
 One forward and one backward pass through the public call, for a dollar-neutral portfolio with
@@ -220,7 +304,20 @@ has its default solver (Moreau) and the fastest formulation we found, built once
 and followed by a vectorised backward pass in NumPy. "Errors" are the largest distances of a weight
 from tightly solved Clarabel's on the first problem: ours, cvxpylayers', and by hand.
 
-{table}
+{table(rows)}
+
+With a floor and a cap on each of {SECTORS} sectors, and gradients in the loadings as well as the
+forecasts, at batch {WINDOW} under a quadratic cost. Our time includes building the layer.
+cvxpylayers' does not, and is the lesser of two formulations: with and without variables for the
+factor exposures.
+
+{table([measure_learned(N, budget) for N in (200, 500, 1000)])}
+
+One training window of {WINDOW} periods, forward and backward, with a new risk model and universe
+each period, a linear cost and drift. "Packed" is what `train_decision` calls. "Loop" calls a layer
+for each period and drifts its weights in torch. Both have their layers built beforehand.
+
+{table([measure_universe(N, budget) for N in (50, 200, 500)])}
 """
 
 

@@ -26,8 +26,9 @@ TINY_PIVOT = 1e-13
 FARTHEST = 1e8  # beyond this, a long step's round-off could pass for a solution
 
 # Reordering sums lets them vectorise. Full fastmath would also assume that limits are finite.
+# The kernels allocate nothing, so they can do without reference counts (`_nrt`), which are slow.
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"reassoc", "contract", "nsz"}}
-_compile = numba.njit(cache=True, nogil=True, **_OPTIONS)
+_compile = numba.njit(cache=True, nogil=True, _nrt=False, **_OPTIONS)  # type: ignore[call-overload]
 _inline = numba.njit(inline="always", **_OPTIONS)  # at 100 names, passing arrays is a real cost
 
 
@@ -36,9 +37,21 @@ class Problem(NamedTuple):
 
     M: Floats  # (rows, N and padding): B', A and G, each row scaled; period after period
     by_row: Floats  # (4, rows): b, slack, the scale of a pivot when no name is free, first room
+    width: int  # the most rows of any period
     spans: np.ndarray  # (periods, 2): where a period's rows start and stop
     by_name: Floats  # (periods, 5, N): 1 / (gamma D + 2 kappa), kappa, cost, lower, upper
-    returns: Floats  # (periods, N), with which holdings drift; (0, N) if they do not
+    returns: Floats  # (periods, N), with which holdings drift
+
+
+class Solution(NamedTuple):
+    """What the forward pass fills in and the backward one reads, and scratch space for both."""
+
+    weights: Floats  # (paths, T, N)
+    holdings: Floats  # (paths, T, N): what each period trades from; the first is given
+    rooms: Floats  # (paths, T, width): positive where a row binds
+    wide: Floats  # (4, N)
+    square: Floats  # (3 + width, width)
+    rows: np.ndarray  # (width,): the rows that a step moves
 
 
 @_compile
@@ -58,7 +71,8 @@ def _period(problem: Problem, t: int) -> tuple[Floats, ...]:
     t = min(t, len(problem.spans) - 1)
     row, name = problem.by_row, problem.by_name[t]
     span = slice(problem.spans[t, 0], problem.spans[t, 1])
-    return problem.M[span], row[0, span], row[1, span], row[2, span], row[3, span], name
+    by_row = problem.M[span], row[0, span], row[1, span], row[2, span], row[3, span]
+    return *by_row, name[0], name[1], name[2], name[3], name[4]
 
 
 @_inline
@@ -165,40 +179,30 @@ def _push(M: Floats, rows: np.ndarray, n: int, step: Floats, push: Floats) -> No
 
 
 @_compile
-def solve(
-    problem: Problem, mu: Floats, most_steps: int, weights: Floats, holdings: Floats, rooms: Floats
-) -> int:
-    """Fill weights (paths, T, N), the holdings after the first period's, and each row's room.
-
-    Return -1, or path * T + t of the first unsolved problem.
-    """
-    paths, T, N = mu.shape
-    width = rooms.shape[-1]
-    wide, narrow, L = np.empty((4, N)), np.empty((3, width)), np.empty((width, width))
+def solve(problem: Problem, solution: Solution, mu: Floats, most_steps: int) -> int:
+    """Fill `solution`; return -1, or path * T + t of the first unsolved problem."""
+    weights, holdings, rooms, wide, square, rows = solution
+    (paths, T, N), returns = mu.shape, problem.returns
     buy, sell, give, push = wide[0], wide[1], wide[2], wide[3]
-    target, residual, step, rows = narrow[0], narrow[1], narrow[2], np.empty(width, np.uint64)
+    target, residual, step, L = square[0], square[1], square[2], square[3:]
 
     for index in range(paths * T):
         path, t = index // T, index % T
-        M, b, slack, floor, first_room, name = _period(problem, t)
-        reach, kappa, cost, lower, upper = name[0], name[1], name[2], name[3], name[4]
+        M, b, slack, floor, first_room, reach, kappa, cost, lower, upper = _period(problem, t)
         w, forecast, held, room = weights[path, t], mu[path, t], holdings[path, t], rooms[path, t]
-        if t and len(problem.returns):
-            wealth = 1 + _dot(weights[path, t - 1], problem.returns[t - 1])
+        if t:
+            last, r = weights[path, t - 1], returns[min(t, len(returns)) - 1]
+            wealth = 1 + _dot(last, r)
             if not wealth > 0:
                 return index
             for i in range(N):
-                held[i] = weights[path, t - 1, i] * (1 + problem.returns[t - 1, i]) / wealth
-        elif t:
-            for i in range(N):
-                held[i] = weights[path, t - 1, i]
+                held[i] = last[i] * (1 + r[i]) / wealth
         # A name buys up to `buy`, sells down to `sell`, and between them does not trade.
-        zero_if_finite = zones = 0.0
+        zero_if_finite = 0.0
         for i in range(N):
             pull, push[i] = forecast[i] + 2 * kappa[i] * held[i], 0.0
             buy[i], sell[i] = (pull - cost[i]) * reach[i], (pull + cost[i]) * reach[i]
             zero_if_finite += 0 * pull
-            zones += _clip(cost[i] * reach[i], 0.0, upper[i] - lower[i])
         if zero_if_finite != 0:  # clipping would hide a NaN
             return index
         for j in range(len(M)):
@@ -219,8 +223,10 @@ def solve(
             # The extra terms let a solution of zero converge, and then holdings that are
             # themselves round-off beside the no-trade zones.
             largest = size if size > largest else largest
-            noise = TOLERANCE * (size + 1e-10 * largest + 1e-3 * zones * (n_steps > 50))
-            noise *= 1 + n_steps / 10  # round-off builds up, and must not trap us in a cycle
+            for i in range(N * (n_steps > 50)):
+                size += 1e-3 * _clip(cost[i] * reach[i], 0.0, upper[i] - lower[i])
+            # Round-off builds up, and must not trap us in a cycle.
+            noise = TOLERANCE * (size + 1e-10 * largest) * (1 + n_steps / 10)
             if _residual(M, w, target, room, noise, residual):
                 break
             if n_steps == most_steps:
@@ -283,25 +289,17 @@ def solve(
 
 @_compile
 def adjoint(
-    problem: Problem,
-    weights: Floats,
-    holdings: Floats,
-    rooms: Floats,
-    grad: Floats,
-    grad_mu: Floats,
-    grad_start: Floats,
+    problem: Problem, solution: Solution, grad: Floats, grad_mu: Floats, grad_start: Floats
 ) -> None:
     """From the weights' gradient `grad`, fill grad_mu and add the holdings' to grad_start."""
-    paths, T, N = weights.shape
-    width = rooms.shape[-1]
-    wide, narrow, L = np.empty((4, N)), np.empty((3, width)), np.empty((width, width))
+    weights, holdings, rooms, wide, square, rows = solution
+    (paths, T, N), returns = grad.shape, problem.returns
     give, push, stays, rest = wide[0], wide[1], wide[2], wide[3]
-    target, residual, step, rows = narrow[0], narrow[1], narrow[2], np.empty(width, np.uint64)
+    target, residual, step, L = square[0], square[1], square[2], square[3:]
 
     for index in range(paths * T - 1, -1, -1):
         path, t = index // T, index % T
-        M, _, slack, floor, _, name = _period(problem, t)
-        reach, kappa, cost, lower, upper = name[0], name[1], name[2], name[3], name[4]
+        M, _, slack, floor, _, reach, kappa, cost, lower, upper = _period(problem, t)
         w, held, room = weights[path, t], holdings[path, t], rooms[path, t]
         upstream, out, carried = grad[path, t], grad_mu[path, t], grad_start[path]
         for i in range(N):
@@ -331,8 +329,8 @@ def adjoint(
                 target[rows[j]] += slack[rows[j]] * step[j]
         for i in range(N):
             carried[i] = 2 * kappa[i] * out[i] + stays[i] * rest[i]
-        if t and len(problem.returns):
-            r = problem.returns[t - 1]
+        if 0 < t < len(returns):
+            r = returns[t - 1]
             wealth, whole = 1 + _dot(weights[path, t - 1], r), _dot(carried, held)
             for i in range(N):
                 carried[i] = (carried[i] * (1 + r[i]) - whole * r[i]) / wealth

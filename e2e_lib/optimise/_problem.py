@@ -117,8 +117,7 @@ def pack(s: Settings) -> Problem:
     floor[:] = np.maximum((M**2).sum(1), 1) / curvature.max()
     room[: factors + len(s.A)] = np.inf
     by_name = np.array([[1 / curvature, s.kappa, s.cost, s.lower, s.upper]])
-    no_drift = np.empty((0, len(curvature)))
-    return Problem(aligned([M]), by_row, np.array([[0, len(M)]]), by_name, no_drift)
+    return Problem(aligned([M]), by_row, len(M), np.array([[0, len(M)]]), by_name, 0 * s.cost[None])
 
 
 def aligned(blocks: Sequence[Floats]) -> Floats:
@@ -131,12 +130,12 @@ def aligned(blocks: Sequence[Floats]) -> Floats:
     return padded
 
 
-def refuse_infeasible(s: Settings) -> None:
+def refuse_infeasible(s: Settings, where: str = "") -> None:
     """If no portfolio meets the constraints, say why."""
     for row, (a, b) in enumerate(zip(s.A, s.b, strict=True)):
-        check_reach(f"row {row} of A w", a, b, b, s.lower, s.upper)
+        check_reach(f"row {row} of A w{where}", a, b, b, s.lower, s.upper)
     for row, (g, h) in enumerate(zip(s.G, s.h, strict=True)):
-        check_reach(f"row {row} of G w", g, -np.inf, h, s.lower, s.upper)
+        check_reach(f"row {row} of G w{where}", g, -np.inf, h, s.lower, s.upper)
     # The solver's tolerances are absolute, so rows and weights go to it in units of order one.
     M, high = np.concatenate([s.A, s.G]), np.concatenate([s.b, s.h])
     scale = np.abs(M).max(1) + 1e-300
@@ -147,6 +146,6 @@ def refuse_infeasible(s: Settings) -> None:
     limits = s.lower / unit, s.upper / unit
     if len(M) and scipy.optimize.milp(0 * s.cost, bounds=limits, constraints=rows).status == 2:
         raise ValueError(
-            "infeasible constraints: each row can be met between lower and upper, "
+            f"infeasible constraints{where}: each row can be met between lower and upper, "
             "but no portfolio meets them all at once"
         )

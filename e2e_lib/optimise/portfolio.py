@@ -8,9 +8,9 @@ import torch
 
 from e2e_lib._inputs import Floats, in_order, labels_of, whole_number
 from e2e_lib.optimise._covariance import correlations, round_off, without_labels
-from e2e_lib.optimise._newton import Problem
+from e2e_lib.optimise._newton import Problem, Solution
 from e2e_lib.optimise._problem import Settings, checked_settings, pack, refuse_infeasible
-from e2e_lib.optimise._solution import STUCK, Attach, Solution, solve, values_of
+from e2e_lib.optimise._solution import STUCK, Attach, solve, values_of
 
 LEARNABLE = ("loadings", "specific_var", "gamma", "kappa", "cost")
 
@@ -120,7 +120,7 @@ class PortfolioLayer(torch.nn.Module):
                 self.register_parameter(f"learned_{key}", tensor)
         self._build(given)
         # A short solve shows at once that most problems are feasible.
-        if solve(self._problem, np.zeros((1, 1, self.n_names)), 0, steps=50).failed >= 0:
+        if solve(self._problem, np.zeros((1, 1, self.n_names)), 0, steps=50)[1] >= 0:
             refuse_infeasible(self._settings)
 
     @classmethod
@@ -256,16 +256,16 @@ class PortfolioLayer(torch.nn.Module):
 
         # The kernels see a plain call as paths of one period.
         paths = forecast.reshape(*batch or (1,), forecast.shape[-2] if rolling else 1, self.n_names)
-        solution = solve(self._packed(), paths, held)
-        if solution.failed >= 0:
+        solution, failed = solve(problem := self._packed(), paths, held[..., None, :])
+        if failed >= 0:
             _refuse_nan("mu", mu, forecast, names, axes)
             _refuse_nan("w_prev", w_prev, held, names, axes[:1])
-            place = _place(mu, axes, np.unravel_index(solution.failed, forecast.shape[:-1] or 1))
+            place = _place(mu, axes, np.unravel_index(failed, forecast.shape[:-1] or 1))
             raise ValueError(f"no solution found{place}: {STUCK}")
 
         if self._learned or isinstance(mu, torch.Tensor) or isinstance(w_prev, torch.Tensor):
             shift = self._shift(solution, forecast.shape) if self._learned else None
-            return Attach.apply(mu, w_prev, shift, solution, forecast.shape)
+            return Attach.apply((problem, solution, forecast.shape), mu, w_prev, shift)
         result = solution.weights.reshape(forecast.shape)
         if isinstance(mu, pd.DataFrame):
             return pd.DataFrame(result, mu.index, names)

@@ -3,15 +3,17 @@
 from math import prod
 from typing import Any
 
+import daqp
 import numpy as np
-import pandas as pd
 import torch
+from scipy.linalg import lapack
 from tqdm.auto import tqdm
 
-from e2e_lib._inputs import Floats
-from e2e_lib.optimise._active_set import Unsolvable, solve
+from e2e_lib._inputs import Floats, as_floats, labels_of
+from e2e_lib.optimise.minimum_variance import EQUALITY
 
-MAX_VARIABLES, MAX_CONSTRAINTS, MAX_CELLS = 2_000, 10_000, 100_000_000
+MAX_CELLS = 100_000_000
+TOLERANCES = 10.0 ** np.arange(-14, -4)
 AXES = {"Q": 2, "mu": 1, "A": 2, "b": 1, "G": 2, "h": 1}  # those that are not batch axes
 
 
@@ -23,16 +25,16 @@ def qp_layer(
     .. math:: \min_w\; \tfrac12 w^\top Q w - \mu^\top w \quad\text{subject to}\quad
               Aw = b,\quad Gw \le h
 
-    The forward pass finds the active constraints and solves their KKT system to
-    round-off, in float64 and in any units. A row of `G` with one non-zero entry is a
-    bound, and holds exactly. The backward pass solves the same system once more.
+    DAQP finds the active constraints, and their KKT system is solved to round-off, in
+    float64 and in any units. A row of `G` with one non-zero entry is a bound, and holds
+    exactly. The backward pass solves the same system once more.
 
     At a kink, where a constraint is about to enter or leave the active set, the gradient
     is that of one side. Of repeated constraints, one receives the whole gradient. Second
     derivatives (``create_graph=True``) raise an error.
 
-    The limit is 2,000 variables, 10,000 constraints and 100 million matrix entries in a
-    batch. For many names and a factor model, `PortfolioLayer` is far quicker.
+    The limit is 100 million matrix entries in a batch. For many names and a factor model,
+    `PortfolioLayer` is far quicker.
 
     Parameters
     ----------
@@ -40,7 +42,7 @@ def qp_layer(
         Positive definite. As in the formula, only its symmetric part matters.
     mu : tensor or array of shape (..., N)
     A, b : tensors or arrays of shapes (..., m, N) and (..., m), optional
-        Equalities. They may repeat each other.
+        Equalities, which may repeat each other. ``A=np.ones(N), b=1`` is a budget.
     G, h : tensors or arrays of shapes (..., p, N) and (..., p), optional
         Inequalities. An entry ``inf`` in `h` switches its row off.
 
@@ -80,45 +82,37 @@ def qp_layer(
 class _Implicit(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, batch: tuple[int, ...], *inputs: torch.Tensor) -> torch.Tensor:
-        Q, mu, A, b, G, h = arrays = [x.detach().cpu().double().numpy() for x in inputs]
-        for name, array in zip(AXES, arrays, strict=True):
-            _refuse_nan(name, array)
-        precision = [torch.finfo(x.dtype).eps for x in inputs]
-        noise = max(1e-12, 4 * max(precision[2:]))
-        size, equalities = mu.shape[-1], b.shape[-1]
-
         def rows(array: Floats, axes: int) -> Floats:
             core = array.shape[array.ndim - axes :]
             return np.broadcast_to(array, batch + core).reshape(prod(batch), *core)
 
         # Rescale so that Q has a unit diagonal and each constraint has unit length.
-        Q, unit = _unit_diagonal(Q)
-        Q, unit = rows(Q, 2).copy(), rows(unit, 1)
-        G, h = rows(G, 2), rows(h, 1)
-        C = np.concatenate([rows(A, 2), G], axis=1) * unit[:, None, :]
+        Q, *others = (x.detach().double().numpy() for x in inputs)
+        Q, unit = _unit_diagonal(Q, max(1e-13, torch.finfo(inputs[0].dtype).eps))
+        Q, unit, mu, A, b, G, h = map(rows, (Q, unit, *others), (2, 1, 1, 2, 1, 2, 1))
+        C, d = np.concatenate([A, G], axis=1) * unit[:, None], np.concatenate([b, h], axis=1)
         length = np.sqrt(np.einsum("kij,kij->ki", C, C))
-        d = np.concatenate([rows(b, 1), h], axis=1)
         # An all-zero row is either always true or never: it has no scale to be rounded in.
         d[(length == 0) & (d != 0)] *= np.inf
         length[length == 0] = 1
-        C, d, mu = C / length[..., None], d / length, rows(mu, 1) * unit
+        Q, C, d, mu = Q.copy(), C / length[..., None], d / length, mu * unit
 
-        w, multipliers, systems = np.empty_like(mu), np.zeros_like(d), []
+        noise = max(1e-12, *(4 * torch.finfo(x.dtype).eps for x in inputs[2:]))
+        w, y, m, systems = np.empty_like(mu), np.zeros_like(d), b.shape[1], []
         todo = range(len(w))
         for k in tqdm(todo, "qp_layer", delay=3, leave=False) if C.size > 1e7 else todo:
-            try:
-                w[k], active, system = solve(Q[k], mu[k], C[k], d[k], equalities, noise)
-            except Unsolvable as failure:
-                cause = _contradiction(failure.rows, equalities)
-                raise ValueError(cause.format(_batch_row(np.unravel_index(k, batch)))) from None
-            multipliers[k, system.rows] = active
-            if any(ctx.needs_input_grad):
-                systems.append(system)
-        w = _onto_bounds(w * unit, G, h, multipliers[:, equalities:] > 0)
-
-        ctx.saved = w, multipliers / length, systems, unit, length, batch, equalities
-        ctx.like = [(x.shape, x.dtype, x.device) for x in inputs]
-        return torch.tensor(w.reshape(*batch, size))
+            w[k], active, duals, factors = _solve(Q[k], mu[k], C[k], d[k], m, noise)
+            if factors is None:
+                names = ", ".join(f"A[{r}]" if r < m else f"G[{r - m}]" for r in active[:8])
+                raise ValueError(
+                    f"infeasible{_batch_row(np.unravel_index(k, batch))}: no w satisfies {names}"
+                    f"{' ...' * (len(active) > 8)}; or else Q is lost in the round-off of mu"
+                )
+            y[k, active] = duals
+            systems += [(active, factors)] * any(ctx.needs_input_grad)
+        w = _onto_bounds(w * unit, G, h, y[:, m:] > 0)
+        ctx.saved = w, y / length, systems, unit, length, batch, m
+        return torch.tensor(w.reshape(*batch, w.shape[1]))
 
     @staticmethod
     def backward(ctx: Any, grad: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
@@ -126,50 +120,84 @@ class _Implicit(torch.autograd.Function):
             raise NotImplementedError("qp_layer has no second derivatives: drop create_graph=True")
         w, y, systems, unit, length, batch, m = ctx.saved
         # The KKT matrix is symmetric, so (u, v) solves it with the gradient in place of mu.
-        u, v = grad.numpy().reshape(w.shape) * unit, np.zeros_like(y)
-        for k, system in enumerate(systems):
-            u[k], v[k, system.rows] = system.solve(u[k])
+        u, v, size = grad.numpy().reshape(w.shape) * unit, np.zeros_like(y), w.shape[1]
+        for k, (active, factors) in enumerate(systems):
+            both = lapack.dgetrs(*factors, np.concatenate([u[k], v[k, active]]))[0]
+            u[k], v[k, active] = both[:size], both[size:]
         u, v = u * unit, v / length
 
         def minus_outer(beside_u: Floats, beside_w: Floats) -> Floats:
             return -np.stack([beside_u, beside_w], axis=2) @ np.stack([u, w], axis=1)
 
-        formulas = (
-            lambda: minus_outer(w / 2, u / 2),
-            lambda: u,
-            lambda: minus_outer(y[:, :m], v[:, :m]),
-            lambda: v[:, :m],
-            lambda: minus_outer(y[:, m:], v[:, m:]),
-            lambda: v[:, m:],
+        _, in_Q, _, in_A, _, in_G, _ = ctx.needs_input_grad
+        dQ = minus_outer(w / 2, u / 2) if in_Q else None
+        dA = minus_outer(y[:, :m], v[:, :m]) if in_A else None
+        dG = minus_outer(y[:, m:], v[:, m:]) if in_G else None
+        found = None, dQ, u, dA, v[:, :m], dG, v[:, m:]  # autograd sums over broadcast axes
+        return tuple(
+            x if x is None else torch.from_numpy(x.reshape(batch + x.shape[1:])) for x in found
         )
-        gradients: list[torch.Tensor | None] = [None] * 7
-        for i, (formula, (shape, dtype, device)) in enumerate(zip(formulas, ctx.like, strict=True)):
-            if ctx.needs_input_grad[i + 1]:
-                each = torch.from_numpy(formula())
-                summed = each.reshape(*batch, *each.shape[1:]).sum_to_size(shape)
-                gradients[i + 1] = summed.to(device, dtype)
-        return tuple(gradients)
 
 
-def _unit_diagonal(Q: Floats) -> tuple[Floats, Floats]:
+def _solve(Q: Floats, mu: Floats, C: Floats, d: Floats, m: int, noise: float) -> tuple[Any, ...]:
+    """Return w, the active rows, their dual variables and the factors of their KKT matrix.
+
+    The first `m` rows of Cw <= d are equalities, and `noise` is the rounding in C and d.
+    If there is no solution, the factors are None and the rows contradict each other.
+    """
+    kept, size = _independent(C[:m], noise), len(Q)
+    # DAQP's tolerances are absolute, so the solution should be of order one.
+    scale = max(np.abs(mu).max(), np.abs(d[kept]).max(initial=0), -d.min(initial=0)) or 1.0
+    if scale == np.inf or np.isinf(d[:m]).any():
+        return 0, np.flatnonzero(np.isinf(d) & ~C.any(axis=1)), None, None
+    upper, lower, kinds = d / scale, np.full(len(d), -np.inf), np.zeros(len(d), np.intc)
+    upper[:m] = np.inf
+    upper[kept] = lower[kept] = d[kept] / scale
+    kinds[kept] = EQUALITY
+    # Rounding can make constraints that meet in a point seem to miss: then try less strictly.
+    for tolerance in TOLERANCES:
+        *_, status, info = daqp.solve(
+            Q, -mu / scale, C, upper, lower, kinds, primal_tol=tolerance, eps_prox=0
+        )
+        active = np.concatenate([kept, m + np.flatnonzero(info["lam"][m:])])
+        if status < 0:
+            continue
+        kkt = np.zeros((size + len(active),) * 2)
+        kkt[:size, :size], kkt[size:, :size], kkt[:size, size:] = Q, C[active], C[active].T
+        factors, side = lapack.dgetrf(kkt)[:2], np.concatenate([mu, d[active]])
+        both = lapack.dgetrs(*factors, side)[0]
+        both += lapack.dgetrs(*factors, side - kkt @ both)[0]  # Q may be tiny beside mu
+        excess = C @ both[:size] - d
+        excess[:m] = np.abs(excess[:m])
+        if (met := excess <= 100 * noise * np.abs(both[:size]).max()).all():
+            return both[:size], active, both[size:], factors
+        active = np.union1d(active, np.flatnonzero(~met))
+    return 0, active, None, None
+
+
+def _independent(A: Floats, noise: float) -> np.ndarray:
+    """Choose rows of `A` that span all of them, whatever the variables' units."""
+    if len(A) <= 1:
+        return np.flatnonzero(A.any(axis=1))
+    packed, order, *_ = lapack.dgeqp3((A / (np.abs(A).max(axis=0) + 1e-300)).T)
+    pivots = np.abs(packed.diagonal())
+    return order[: np.count_nonzero(pivots > noise * pivots[0])] - 1
+
+
+def _unit_diagonal(Q: Floats, noise: float) -> tuple[Floats, Floats]:
     """Return Q's symmetric part with a unit diagonal, and the scale of each variable."""
     diagonal = np.diagonal(Q, axis1=-2, axis2=-1)
-    if (diagonal <= 0).any():
-        *row, i = np.argwhere(diagonal <= 0)[0]
-        raise ValueError(
-            f"Q has no curvature in variable {i}{_batch_row(row)}: its diagonal entry is "
-            f"{diagonal[*row, i]:g}, and Q must be positive definite"
-        )
-    unit = diagonal**-0.5
+    unit = np.where(diagonal > 0, diagonal, 1) ** -0.5
     Q = (Q + Q.mT) * (unit[..., None] * unit[..., None, :] / 2)
-    try:
-        np.linalg.cholesky(Q - 1e-13 * np.eye(Q.shape[-1]))
+    try:  # this exists only if every eigenvalue stands clear of the input's rounding
+        np.linalg.cholesky(Q - noise * np.eye(Q.shape[-1]))
     except np.linalg.LinAlgError:
-        least = np.linalg.eigvalsh(Q)[..., 0]
-        where = _batch_row(np.unravel_index(np.argmin(least), least.shape))
+        values, vectors = np.linalg.eigh(Q)
+        row = np.unravel_index(np.argmin(values[..., 0]), Q.shape[:-2])
         raise ValueError(
-            f"Q has no curvature in some direction{where}: scaled to a unit diagonal, its least "
-            f"eigenvalue is {least.min():.2g}, and Q must be positive definite"
+            f"Q has no curvature in some direction{_batch_row(row)}, mainly variable "
+            f"{np.abs(vectors[row][:, 0]).argmax()}: scaled to a unit diagonal, its least "
+            f"eigenvalue is {values.min():.2g}, and must exceed {noise:.0e} at this precision"
         ) from None
     return Q, unit
 
@@ -190,39 +218,22 @@ def _batch_row(index: Any) -> str:
     return f" in batch row {', '.join(map(str, index))}" if len(index) else ""
 
 
-def _contradiction(rows: list[int], equalities: int) -> str:
-    if not rows:
-        return "the problem{} is too ill-conditioned to solve: Q or the constraints nearly vanish"
-    names = [f"A[{r}]" if r < equalities else f"G[{r - equalities}]" for r in rows]
-    more = f" and {len(names) - 8} more" if len(names) > 8 else ""
-    return f"the constraints are infeasible{{}}: no w satisfies {', '.join(names[:8])}{more}"
-
-
-def _refuse_nan(name: str, array: Floats) -> None:
-    if (bad := ~(array > -np.inf) if name == "h" else ~np.isfinite(array)).any():
-        index, axes = np.argwhere(bad)[0].tolist(), AXES[name]
-        raise ValueError(
-            f"{name}{index[-axes:]} is {array[tuple(index)]}{_batch_row(index[:-axes])}: "
-            f"{name} must be finite{' or +inf' * (name == 'h')}, with no NaN"
-        )
-
-
 def _checked_tensors(given: dict[str, Any]) -> tuple[list[torch.Tensor], tuple[int, ...]]:
     """Return the six inputs as tensors that fit each other, and the batch's shape."""
-    for matrix, side in ("Ab", "Gh"):
-        if (given[matrix] is None) != (given[side] is None):
+    inputs = {name: _tensor(name, value) for name, value in given.items() if value is not None}
+    described = ", ".join(f"{name} {tuple(x.shape)}" for name, x in inputs.items())
+    size = (inputs["mu"].shape or [0])[-1]
+    for matrix, side in (("A", "b"), ("G", "h")):
+        if (matrix in inputs) != (side in inputs):
             raise ValueError(f"{matrix} and {side} must be given together")
-    size = (_tensor("mu", given["mu"]).shape or [0])[-1]
-    inputs = {
-        name: _tensor(name, np.zeros((0, size)[:axes]) if absent else given[name])
-        for name, axes in AXES.items()
-        for absent in [name in "AbGh" and given[name] is None]
-    }
-    shapes = {name: tuple(x.shape) for name, x in inputs.items()}
-    described = ", ".join(f"{name} {shapes[name]}" for name in AXES if given[name] is not None)
-    m, p = shapes["b"][-1:], shapes["h"][-1:]
-    wanted = {"Q": (size, size), "A": (*m, size), "G": (*p, size)}
-    if not (size and m and p) or any(shapes[name][-2:] != wanted[name] for name in wanted):
+        if matrix not in inputs:
+            inputs[matrix], inputs[side] = map(torch.from_numpy, (np.zeros((0, size)), np.zeros(0)))
+        elif inputs[matrix].ndim < 2 or not inputs[side].ndim:  # one row, or one number for all
+            inputs[matrix] = torch.atleast_2d(inputs[matrix])
+            inputs[side] = inputs[side] + inputs[side].new_zeros(inputs[matrix].shape[-2])
+    shapes = {name: tuple(inputs[name].shape) for name in AXES}
+    rows = {"Q": size, "A": shapes["b"][-1], "G": shapes["h"][-1]}
+    if not size or any(shapes[name][-2:] != (count, size) for name, count in rows.items()):
         raise ValueError(
             "the shapes must end in Q (N, N), mu (N,), A (m, N), b (m,), G (p, N), h (p,), "
             f"with N at least 1, but are {described}"
@@ -231,25 +242,23 @@ def _checked_tensors(given: dict[str, Any]) -> tuple[list[torch.Tensor], tuple[i
         batch = np.broadcast_shapes(*(shapes[name][:-axes] for name, axes in AXES.items()))
     except ValueError:
         raise ValueError(f"the leading (batch) axes do not broadcast: {described}") from None
-    cells = prod(batch) * size * (size + m[0] + p[0])
-    if size > MAX_VARIABLES or m[0] + p[0] > MAX_CONSTRAINTS or cells > MAX_CELLS:
-        raise ValueError(
-            f"the problem is too large: {described}. The limit is {MAX_VARIABLES:,} variables, "
-            f"{MAX_CONSTRAINTS:,} constraints and {MAX_CELLS:,} matrix entries in a batch."
-        )
-    return list(inputs.values()), batch
+    if prod(batch) * size * sum(rows.values()) > MAX_CELLS:
+        raise ValueError(f"too large: {described} pass the limit of {MAX_CELLS:,} matrix entries")
+    for name, axes in AXES.items():
+        array = inputs[name].detach().double().numpy()
+        if not (good := array > -np.inf if name == "h" else np.isfinite(array)).all():
+            index = np.argwhere(~good)[0].tolist()
+            raise ValueError(
+                f"{name}{index[-axes:]} is {array[tuple(index)]}{_batch_row(index[:-axes])}: "
+                f"{name} must be finite{' or +inf' * (name == 'h')}, with no NaN"
+            )
+    return [inputs[name] for name in AXES], batch
 
 
 def _tensor(name: str, value: Any) -> torch.Tensor:
-    if isinstance(value, pd.DataFrame | pd.Series):
-        raise ValueError(
-            f"{name} has labels, but qp_layer matches by position: "
-            "put the assets in one order and pass .to_numpy()"
-        )
-    try:
-        tensor = value if torch.is_tensor(value) else torch.from_numpy(np.array(value))
-    except (TypeError, ValueError) as error:
-        raise ValueError(f"{name} must be a tensor or an array of numbers: {error}") from None
-    if tensor.is_complex():
-        raise ValueError(f"{name} must be real")
-    return tensor if tensor.is_floating_point() else tensor.double()
+    if labels_of(value) is not None:
+        raise ValueError(f"{name} has labels, but qp_layer matches by position: pass .to_numpy()")
+    if not torch.is_tensor(value):
+        single = getattr(value, "dtype", None) == np.float32  # its rounding must stay known
+        value = torch.from_numpy(np.array(value if single else as_floats(name, value)))
+    return value.cpu() if value.is_floating_point() else value.cpu().double()

@@ -5,6 +5,7 @@ import cvxpy as cp
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 import xarray as xr
 from hypothesis import given
 from hypothesis import strategies as st
@@ -86,6 +87,25 @@ def test_a_cash_like_asset_is_ordinary_data():
 def test_limits_that_leave_one_portfolio():
     assert (min_variance(random_cov(0, 10), upper=0.1) == 0.1).all()
     assert (min_variance(random_cov(0, 7), lower=1 / 7) == 1 / 7).all()
+
+
+@pytest.mark.parametrize(("lower", "upper"), [*LIMITS, (0, 1 / 17)])
+def test_gradients_match_finite_differences_in_a_batch(stack, lower, upper):
+    rng, cov = np.random.default_rng(0), stack[::100].reshape(2, 5, 17, 17)
+    move, upstream = rng.normal(size=cov.shape), rng.normal(size=cov.shape[:-1])
+    move = cov @ (move + move.mT) @ cov / np.abs(cov).max()
+    tensor = torch.tensor(cov, requires_grad=True)
+    w = min_variance(tensor, lower, upper)
+    w.backward(torch.tensor(upstream))
+    assert np.array_equal(w.detach(), min_variance(cov, lower, upper))
+    up, down = (min_variance(cov + step * move, lower, upper) for step in (1e-6, -1e-6))
+    slopes = (tensor.grad.numpy() * move).sum((-2, -1))
+    np.testing.assert_allclose(slopes, ((up - down) * upstream).sum(-1) / 2e-6, atol=1e-6, rtol=0)
+
+
+def test_a_tensor_keeps_its_type():
+    w = min_variance(torch.tensor([[1.0, 0], [0, 4]]))
+    assert w.dtype == torch.float32 and w.tolist() == pytest.approx([0.8, 0.2])
 
 
 def test_labels_are_matched_and_kept(etfs):

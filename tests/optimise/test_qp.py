@@ -6,8 +6,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from e2e_lib import qp_layer
-from e2e_lib.optimise import _active_set
+from e2e_lib import load_etfs, qp_layer
 
 KINDS = (
     "plain",
@@ -89,14 +88,6 @@ def test_no_failure_in_1500_degenerate_problems(kind):
         assert all(x.grad.isfinite().all() for x in inputs), seed
 
 
-@pytest.mark.parametrize("kind", KINDS)
-def test_a_useless_guess_is_mended(kind, monkeypatch):
-    monkeypatch.setattr(_active_set, "_guess", lambda *_: [])
-    for seed in range(20):
-        problem, expected = planted(seed, kind)
-        assert np.abs(qp_layer(*problem).numpy() - expected).max() < 1e-7, seed
-
-
 @given(st.integers(0, 10**6), st.sampled_from(KINDS), st.integers(-12, 12), st.integers(-9, 9))
 def test_units_do_not_matter(seed, kind, objective, variables):
     (Q, mu, A, b, G, h), expected = planted(seed, kind)
@@ -143,6 +134,20 @@ def test_without_constraints_it_solves_a_linear_system():
     np.testing.assert_allclose(qp_layer(np.eye(2), [3, 3], G=np.eye(2), h=[1, np.inf]), [1, 3])
 
 
+def test_a_single_row_and_a_single_number_are_broadcast():
+    w = qp_layer(np.eye(3), [2, 0.3, 0.1], A=np.ones(3), b=1, G=np.eye(3), h=0.5)
+    np.testing.assert_allclose(w, [0.5, 0.35, 0.15])
+
+
+@pytest.mark.parametrize("single", [np.float32, lambda x: torch.tensor(x).float()])
+def test_a_matrix_singular_but_for_float32_rounding_is_refused(single):
+    returns = load_etfs().to_numpy()
+    for start in range(0, 1500, 25):
+        with pytest.raises(ValueError, match="no curvature"):
+            qp_layer(single(np.cov(returns[start : start + 17].T)), np.ones(17))
+    assert qp_layer(single(np.cov(returns[:250].T)), np.ones(17)).isfinite().all()
+
+
 def test_float32_is_solved_in_float64():
     inputs = tensors(planted(1)[0], torch.float32)
     w = qp_layer(*inputs)
@@ -173,18 +178,18 @@ def test_infeasible_problems_are_refused(seed, kind, gap):
     [
         ({"mu": [[0, 0], [0, np.nan]]}, r"mu\[1\] is nan in batch row 1"),
         ({"h": [-np.inf, 1]}, r"h\[0\] is -inf"),
-        ({"h": [[1, 1], [0.4, 0.4]]}, r"infeasible in batch row 1: .* A\[0\], G\[0\], G\[1\]"),
-        ({"A": [[1, 1], [2, 2]], "b": [1, 3]}, r"infeasible: .* A\[0\], A\[1\]"),
-        ({"A": [[0, 0]], "b": [1e-20]}, r"infeasible: .* A\[0\]"),
-        ({"G": [[0, 0]], "h": [-1e-20]}, r"infeasible: .* G\[0\]"),
+        ({"h": [[1, 1], [0.4, 0.4]]}, r"infeasible in batch row 1.* A\[0\], G\[0\], G\[1\]"),
+        ({"A": [[1, 1], [2, 2]], "b": [1, 3]}, r"infeasible.* A\[0\], A\[1\]"),
+        ({"A": [[0, 0]], "b": [1e-20]}, r"infeasible.* A\[0\]"),
+        ({"G": [[0, 0]], "h": [-1e-20]}, r"infeasible.* G\[0\]"),
         ({"Q": [np.eye(2), np.ones((2, 2))]}, "no curvature in some direction in batch row 1"),
         ({"Q": [[1, 2], [2, 1]]}, "eigenvalue is -1"),
-        ({"Q": np.diag([1, 0])}, "no curvature in variable 1"),
+        ({"Q": np.diag([1, 0])}, "no curvature .* variable 1"),
         ({"b": None}, "A and b must be given together"),
-        ({"b": 1}, r"shapes must end in .* b \(\)"),
+        ({"b": [1, 1]}, r"shapes must end in .* b \(2,\)"),
         ({"G": np.eye(3)}, r"G \(3, 3\)"),
         ({"mu": np.ones((3, 2)), "h": np.ones((4, 2))}, "do not broadcast"),
-        ({"mu": ["a", "b"]}, "mu must be a tensor or an array of numbers"),
+        ({"mu": ["a", "b"]}, "mu must hold numbers"),
         ({"mu": pd.Series([0.0, 1.0])}, "mu has labels"),
         ({"mu": torch.zeros(2).expand(10**8, 2)}, "too large"),
     ],

@@ -59,10 +59,10 @@ def test_failures_name_the_period():
     mask, mu = np.ones((5, 3), bool), np.zeros((3, 3))
     with pytest.raises(ValueError, match="fell to zero in period 2"):
         Rollout(layer, mask, np.outer(np.arange(5) == 2, [-1.1] * 3))(mu, 1)
-    with pytest.raises(ValueError, match=r"in period 2, mu\[0\] is nan"):
+    with pytest.raises(ValueError, match=r"period 2's mu\[0\] is nan"):
         Rollout(layer, mask, None)(mu * np.nan, 2)
     mask[3, 1:] = False
-    with pytest.raises(ValueError, match=r"in period 3, infeasible .* caps add up to 0\.5"):
+    with pytest.raises(ValueError, match=r"infeasible .* in period 3 .* caps add up to 0\.5"):
         Rollout(layer, mask, None)(mu, 1)
     with pytest.raises(ValueError, match="from row 3"):
         Rollout(layer, mask, None)(mu, 3)
