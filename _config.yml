@@ -31,6 +31,7 @@ sphinx:
       - sphinx.ext.napoleon
       - sphinxcontrib.bibtex
       - e2e_lib.course.site.extension
+      - e2e_lib.course.site.solve
     # The extension has already turned each page into notebook JSON, with its outputs.
     nb_custom_formats:
       .md: myst_nb.core.read.standard_nb_read

@@ -48,6 +48,24 @@ def _init(arguments: argparse.Namespace) -> bool:
     return True
 
 
+def _serve(arguments: argparse.Namespace) -> bool:
+    from e2e_lib.course.site.serve import open_server
+
+    with open_server(arguments.output.resolve() / "html", arguments.port) as server:
+        print(f"The book is at http://127.0.0.1:{server.server_port}/ until Ctrl-C.", flush=True)
+        server.serve_forever()
+    return True
+
+
+def _mark(arguments: argparse.Namespace) -> bool:
+    from e2e_lib.course.marking import mark
+
+    table = arguments.output or arguments.folder / "marks.csv"
+    mark(arguments.folder, table, arguments.time_limit)
+    print(f"The table is at {table}")
+    return True
+
+
 def _reproduce(arguments: argparse.Namespace) -> bool:
     from e2e_lib.course.reproduce import reproduce
 
@@ -84,6 +102,23 @@ def _parser() -> argparse.ArgumentParser:
     )
     refresh.add_argument("pages", nargs="*", metavar="NOTEBOOK", help="default: all of them")
     refresh.set_defaults(action=_refresh)
+
+    serve = commands.add_parser("serve", parents=[building], help="serve the built book locally")
+    # Fixed, because a browser keeps a reader's answers by address.
+    serve.add_argument("--port", type=int, default=8322, help="default: %(default)s")
+    serve.set_defaults(action=_serve)
+
+    mark = commands.add_parser("mark", help="run handed-in notebooks, and tabulate their verdicts")
+    mark.add_argument("folder", type=Path, metavar="DIR")
+    mark.add_argument("--output", type=Path, metavar="FILE", help="default: DIR/marks.csv")
+    mark.add_argument(
+        "--time-limit",
+        type=float,
+        default=600,
+        metavar="SECONDS",
+        help="for each notebook (default: 600)",
+    )
+    mark.set_defaults(action=_mark)
     return parser
 
 

@@ -155,10 +155,11 @@ def _number(
     parts: Sequence[str],
     mistakes: dict[str, dict[str, Any]],
     tolerance: float = 5e-3,
+    numpy_suffices: bool = False,
 ) -> Number:
     """An answer whose mistakes are the same computation with other options."""
     wrong = {hint: _answer(**{"compute": compute, **options}) for hint, options in mistakes.items()}
-    return Number(_answer(compute), wrong, tolerance, parts=parts)
+    return Number(_answer(compute), wrong, tolerance, parts=parts, numpy_suffices=numpy_suffices)
 
 
 EXERCISES = {
@@ -180,6 +181,7 @@ EXERCISES = {
             "That is the weight if trading were free.": {"kappa": 0},
         },
         tolerance=1e-3,
+        numpy_suffices=True,
     ),
     "3": _number(
         _mean_coefficients,
