@@ -19,33 +19,49 @@ class Rollout:
     Parameters
     ----------
     layers : PortfolioLayer, or a sequence of T
-        All over the same N names, in the same order. Their settings count as constants.
+        Their settings count as constants.
     mask : bool array of shape (T, N)
         Where it is false the weight is exactly zero, whatever the limits and the forecast.
     returns : array of shape (T, N), or None for no drift
         Period t then trades from ``w * (1 + r) / (1 + w @ r)`` of period t - 1.
+    columns : sequence of T integer arrays, optional
+        Where each layer's names stand among the N, if it lacks some or has another order.
+        A name that it lacks is held at zero.
     """
 
     def __init__(
-        self, layers: PortfolioLayer | Sequence[PortfolioLayer], mask: Any, returns: Floats | None
+        self,
+        layers: PortfolioLayer | Sequence[PortfolioLayer],
+        mask: Any,
+        returns: Floats | None,
+        *,
+        columns: Sequence[Any] | None = None,
     ) -> None:
         self._mask = np.array(mask, dtype=bool)
         T, N = self._mask.shape
         self._layers = [layers] * T if isinstance(layers, PortfolioLayer) else list(layers)
-        if len(self._layers) != T or any(layer.n_names != N for layer in self._layers):
+        self._columns = [np.arange(N)] * T if columns is None else list(columns)
+        if [layer.n_names for layer in self._layers] != [len(c) for c in self._columns]:
             raise ValueError(f"give one layer, or one for each of {T} periods, over {N} names")
         drift = np.zeros((T, N)) if returns is None else finite_array("returns", returns).copy()
         if drift.shape != (T, N):
             raise ValueError(f"returns has shape {drift.shape}, but mask has {(T, N)}")
 
-        # Periods that share a layer share its rows.
-        packed = {layer: layer._packed() for layer in dict.fromkeys(self._layers)}
-        stops = dict(zip(packed, np.cumsum([len(p.M) for p in packed.values()]), strict=True))
-        spans = np.array([[stops[k] - len(packed[k].M), stops[k]] for k in self._layers])
-        by_name = np.concatenate([packed[layer].by_name for layer in self._layers])
+        # A period with the last one's layer shares its rows.
+        blocks, by_row, spans, by_name = [], [], np.zeros((T, 2), np.int64), np.zeros((T, 5, N))
+        for t, (layer, at) in enumerate(zip(self._layers, self._columns, strict=True)):
+            own, spans[t] = layer._packed(), spans[t - 1]
+            if not (
+                t and layer is self._layers[t - 1] and np.array_equal(at, self._columns[t - 1])
+            ):
+                blocks.append(np.zeros((own.width, N)))
+                blocks[-1][:, at] = own.M[:, : len(at)]
+                by_row.append(own.by_row)
+                spans[t] = spans[t, 1], spans[t, 1] + own.width
+            by_name[t][:, at] = own.by_name[0]
         by_name[:, 3:] = np.where(self._mask[:, None], by_name[:, 3:], 0)
-        M, by_row, widths, *_ = zip(*packed.values(), strict=True)
-        self._problem = Problem(aligned(M), np.hstack(by_row), max(widths), spans, by_name, drift)
+        width = max(map(len, blocks))
+        self._problem = Problem(aligned(blocks), np.hstack(by_row), width, spans, by_name, drift)
 
     def __call__(self, mu: Any, first: int = 0) -> Any:
         """Weights (n, N) for forecasts (n, N) of the periods from `first`, from no holdings."""
@@ -60,7 +76,7 @@ class Rollout:
             raise ValueError(f"the portfolio's wealth fell to zero in period {first + t - 1}")
         if t >= 0:
             finite_array(f"period {first + t}'s mu", forecast[t])
-            lower, upper = problem.by_name[t, 3:]
+            lower, upper = problem.by_name[t][3:, self._columns[first + t]]
             settings = self._layers[first + t]._settings._replace(lower=lower, upper=upper)
             refuse_infeasible(settings, f" in period {first + t}")
             raise ValueError(f"no solution found in period {first + t}: {STUCK}")

@@ -54,6 +54,18 @@ def test_gradients_match_finite_differences(seed):
     assert rollout(mu[:3].float(), 2).dtype == torch.float32
 
 
+def test_a_layer_may_cover_its_own_names_in_any_order():
+    settings, mask, returns, mu = draw(0)
+    columns, own = [np.flatnonzero(row)[::-1] for row in mask], []
+    for s, at in zip(settings, columns, strict=True):
+        own.append(s | dict(loadings=s["loadings"][at], A=s["A"][at], G=s["G"][:, at]))
+    whole = Rollout([PortfolioLayer(**s) for s in settings], mask, returns)
+    parts = Rollout([PortfolioLayer(**s) for s in own], mask, returns, columns=columns)
+    assert parts(mu) == pytest.approx(whole(mu), abs=1e-12)
+    mu = torch.tensor(mu, requires_grad=True)
+    assert torch.autograd.gradcheck(parts, mu, eps=1e-7, atol=1e-6, rtol=0)
+
+
 def test_failures_name_the_period():
     layer = PortfolioLayer(None, np.ones(3), upper=0.5, A=np.ones(3), b=1)
     mask, mu = np.ones((5, 3), bool), np.zeros((3, 3))
