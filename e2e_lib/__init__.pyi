@@ -20,8 +20,10 @@ from .evaluate.compare import compare as compare
 from .evaluate.compare import mean_interval as mean_interval
 from .evaluate.holding import drift as drift
 from .evaluate.holding import rebalance as rebalance
+from .evaluate.ledger import Backtest as Backtest
 from .evaluate.metrics import sharpe as sharpe
 from .evaluate.record import WalkForward as WalkForward
+from .evaluate.strategy import Strategy as Strategy
 from .evaluate.walk import walk_forward as walk_forward
 from .learn.regression import least_squares as least_squares
 from .learn.trainer import train_decision as train_decision

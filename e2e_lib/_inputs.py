@@ -9,10 +9,6 @@ from numpy.typing import NDArray
 Floats = NDArray[np.float64]
 
 
-class Default(float):
-    """A default that can be told from the same number passed on purpose."""
-
-
 def as_floats(name: str, value: Any) -> Floats:
     """Return `value` as a float64 array, which may still hold NaN or infinities."""
     try:
@@ -53,6 +49,23 @@ def checked_cost(cost: Any) -> float:
     if not 0 <= finite_array("cost", cost, ndim=0) < 0.1:
         raise ValueError(f"cost is {cost}, but must be a decimal from 0 to 0.1: 5 bp is 0.0005")
     return float(cost)
+
+
+def looks_like_prices(values: Floats, rates: bool = True) -> NDArray[np.bool_]:
+    """Mark the columns that are never negative, and too large to be returns.
+
+    Unless interest `rates` are expected, so are those of any size that move as slowly as a price.
+    """
+    suspect = ~(values < 0).any(axis=0)
+    if not suspect.any():
+        return suspect
+    count = (~np.isnan(values)).sum(axis=0)
+    large, medium = ((values > size).sum(axis=0) > count / 2 for size in (0.5, 0.02))
+    slow = (np.abs(np.diff(values, axis=0)) < 0.1 * values[1:]).sum(axis=0) > max(
+        3, len(values) / 2
+    )
+    # A long history makes a weaker sign convincing.
+    return suspect & (large & (count >= 3) | medium & (count >= 100) | slow & (not rates))
 
 
 def labels_of(value: Any, axis: int = -1) -> Any:

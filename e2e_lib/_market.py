@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from e2e_lib._calendar import Calendar
 from e2e_lib._dates import date_text, periods_per_year, row_labels
+from e2e_lib._inputs import looks_like_prices
 
 MAX_ASSETS = 5_000
 MAX_CELLS = 50_000_000
@@ -122,9 +123,7 @@ def refuse_other_units(table: pd.DataFrame) -> None:
     def mostly_above(size: float) -> NDArray[np.bool_]:
         return (np.abs(values) > size).sum(axis=0) > count / 2
 
-    # A long history makes a weaker sign convincing.
-    large = mostly_above(0.5) & (count >= 3)
-    prices = ~(values < 0).any(axis=0) & (large | mostly_above(0.02) & (count >= 100))
+    prices, large = looks_like_prices(values), mostly_above(0.5) & (count >= 3)
     daily = isinstance(table.index, pd.DatetimeIndex) and periods_per_year(table.index) > 200
     percent = large | ((values < -1).sum(axis=0) > 1) | (mostly_above(0.12) & (count >= 60) & daily)
     if (wrong := prices | percent).any():

@@ -1,6 +1,7 @@
 """Confidence intervals for statistics of a time series."""
 
 from collections.abc import Callable
+from statistics import NormalDist
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +10,7 @@ from tqdm.auto import trange
 
 from e2e_lib._inputs import Floats, finite_array, labels_of, whole_number
 
-MAX_RESAMPLED = 10**10
+MAX_KEPT = 50_000_000  # 400 MB of resampled statistics
 
 
 class Interval(NamedTuple):
@@ -35,6 +36,9 @@ def block_bootstrap(
     clustering of volatility that resampling single periods would destroy. All columns get
     the same runs, so a difference between two columns is judged on the same periods.
 
+    A short sample holds few runs, and their spread understates the truth. So the percentiles
+    are moved outward, as Student's t widens a normal interval.
+
     Parameters
     ----------
     data : array, Series or DataFrame of shape (periods,) or (periods, columns)
@@ -46,7 +50,7 @@ def block_bootstrap(
         Periods in a run, at most half of them. The default is the square root of their
         number: 50 days in ten years, which spans most of a spell of high volatility.
     draws : int
-        Number of resamples. Times the size of `data`, at most ten billion.
+        Number of resamples. Times the size of the statistic, at most 50 million.
     level : float
         The interval's intended coverage.
     seed : int
@@ -67,6 +71,33 @@ def block_bootstrap(
     >>> bool(0 < gap.low < gap.estimate < gap.high)
     True
     """
+    values, block = _checked(data, block, level)
+    periods, measure = len(values), statistic or (lambda rows: rows.mean(axis=0))
+    estimate = finite_array("the statistic of the data", measure(values.copy()))
+    if whole_number("draws", draws, 20) * estimate.size > MAX_KEPT:
+        raise ValueError(
+            f"{draws:,} draws of a statistic of {estimate.size:,} values exceed the limit of "
+            f"{MAX_KEPT:,}"
+        )
+    rng = np.random.default_rng(whole_number("seed", seed, 0))
+    resampled = np.empty((draws, *estimate.shape))
+    for draw in trange(draws, desc="Bootstrap", delay=2, leave=False):
+        starts = rng.integers(periods, size=(-(-periods // block), 1))
+        rows = (starts + np.arange(block)).ravel()[:periods]
+        resampled[draw] = measure(values.take(rows, axis=0, mode="wrap"))
+    tail = _tail(level, periods / block)
+    finite_array("the statistic of resample", resampled)
+    return Interval(estimate[()], *np.quantile(resampled, [tail, 1 - tail], axis=0))
+
+
+def _tail(level: float, runs: float) -> float:
+    """The share of resamples to leave out at each end, when the data hold this many runs."""
+    z = NormalDist().inv_cdf((1 + level) / 2)
+    student = z * (1 + (z**2 + 1) / (4 * (runs - 1)))  # to first order in 1 / (runs - 1)
+    return NormalDist().cdf(-student * (runs / (runs - 1)) ** 0.5)
+
+
+def _checked(data: Any, block: int | None, level: float) -> tuple[Floats, int]:
     if isinstance(labels_of(data, 0), pd.DatetimeIndex | pd.PeriodIndex):
         data = data.sort_index(kind="stable")
     values = finite_array("data", data)
@@ -76,24 +107,6 @@ def block_bootstrap(
     block = round(periods**0.5) if block is None else whole_number("block", block, 1)
     if block > periods / 2:
         raise ValueError(f"block is {block}, but must be at most half of the {periods} periods")
-    if whole_number("draws", draws, 20) * values.size > MAX_RESAMPLED:
-        raise ValueError(
-            f"{draws:,} draws of {values.size:,} values exceed the limit of {MAX_RESAMPLED:,}"
-        )
     if not 0 < level < 1:
         raise ValueError(f"level must be between 0 and 1, such as 0.95, not {level!r}")
-
-    measure = statistic or (lambda rows: rows.mean(axis=0))
-    estimate = finite_array("the statistic of the data", measure(values.copy()))
-    rng = np.random.default_rng(whole_number("seed", seed, 0))
-    resampled = []
-    for _ in trange(draws, desc="Bootstrap", delay=2, leave=False):
-        starts = rng.integers(periods, size=(-(-periods // block), 1))
-        rows = (starts + np.arange(block)).ravel()[:periods]
-        resampled.append(measure(values.take(rows, axis=0, mode="wrap")))
-    low, high = np.quantile(
-        finite_array("the statistic of resample", resampled),
-        [(1 - level) / 2, (1 + level) / 2],
-        axis=0,
-    )
-    return Interval(estimate[()], low, high)
+    return values, block

@@ -1,5 +1,6 @@
 """A paired comparison of methods over independent train-test pairs."""
 
+import copy
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -12,9 +13,10 @@ from tqdm.auto import tqdm
 
 from e2e_lib._inputs import finite_array, whole_number
 from e2e_lib.evaluate.backtest import run
+from e2e_lib.evaluate.record import gap_table, one_of
 
 ALIGNED = "Least squares, tradeable names"
-MAX_PAIRS = 1_000_000
+MAX_PAIRS = 1_000_000  # every fit is kept
 
 Panel = dict[str, Any]
 World = Callable[[int], Panel]
@@ -53,9 +55,14 @@ class Comparison:
 
         The columns are those of `mean_interval`: ``mean``, ``sd``, ``se``, ``low``, ``high``.
         """
-        baseline = self.baseline if baseline is None else baseline
-        _check_among("baseline", baseline, self.fits)
-        return mean_interval(self.net.sub(self.net[baseline], axis=0), level)
+        return self._paired(self.net, baseline, level)
+
+    def differences(self, baseline: str | None = None, level: float = 0.95) -> pd.DataFrame:
+        """Each method's measures less the baseline's, laid out as `WalkForward.differences` is."""
+        measures = {"Net Sharpe": self.net, "Gross Sharpe": self.gross, "Turnover": self.turnover}
+        gaps = {name: self._paired(each, baseline, level) for name, each in measures.items()}
+        ends = [[gap[end] for gap in gaps.values()] for end in ("mean", "low", "high")]
+        return gap_table(ends, list(gaps), self.net.columns, baseline or self.baseline)
 
     def table(self, baseline: str | None = None, level: float = 0.95) -> pd.DataFrame:
         """Means over pairs, the spread of net Sharpe, and the gap with its confidence interval."""
@@ -70,6 +77,10 @@ class Comparison:
             "Gap, high": gaps["high"],
         }
         return pd.DataFrame(columns)
+
+    def _paired(self, scores: pd.DataFrame, baseline: str | None, level: float) -> pd.DataFrame:
+        baseline = one_of("baseline", self.baseline if baseline is None else baseline, self.fits)
+        return mean_interval(scores.sub(scores[baseline], axis=0), level)
 
     def __repr__(self) -> str:
         return self.table().to_string(float_format="{:z.2f}".format)
@@ -106,12 +117,12 @@ def compare(
     pairs: int = 5,
     *,
     test_world: World | None = None,
-    baseline: str = ALIGNED,
+    baseline: str | None = None,
     policy: Any = "mv",
     policies: Mapping[str, Any] | None = None,
     first_seed: int = 0,
     n_jobs: int | None = None,
-    **settings: float,
+    **settings: Any,
 ) -> Comparison:
     """Fit every method on each training panel, and trade it on an independent test panel.
 
@@ -124,16 +135,18 @@ def compare(
     ----------
     methods : dict
         From a label to a function that takes a training panel and returns a fit for `run`.
-        One that draws random numbers, as building a network does, must seed them itself.
+        Each gets a copy of its own. One that draws random numbers, as building a network does,
+        must seed them itself.
     world : function
         From a seed to a panel: a dict of ``"X"``, ``"R"``, ``"tradeable"`` and anything else
         that the methods need.
     pairs : int
-        From 2, the fewest that have a spread, to a million. The chapter uses 5.
+        From 2, the fewest that have a spread, to a million. The Quant Book uses 5.
     test_world : function, optional
         Makes the test panels, if they differ from the training panels, say in length.
-    baseline : str
-        The method that gaps are measured from; by default, aligned least squares.
+    baseline : str, optional
+        The method that gaps are measured from. By default it is the one labelled
+        "Least squares, tradeable names", or else the first.
     policy : "mv", "ppp" or PortfolioLayer
         How the fits are traded. A test panel with a ``"policy"`` of its own is traded by that.
     policies : dict, optional
@@ -143,7 +156,7 @@ def compare(
     n_jobs : int, optional
         Workers, as in joblib: one, unless ``parallel_config`` says otherwise; -1 is every core.
     **settings
-        Passed to `run`: ``cost``, ``gamma``, ``sigma``, ``periods_per_year``.
+        Passed to `run`: ``cost``, ``gamma``, ``sigma``, ``drift``, ``periods_per_year``.
 
     Returns
     -------
@@ -161,18 +174,11 @@ def compare(
     >>> bool(result.gaps().loc["all", "high"] < 0)
     True
     """
+    worlds = (world, world if test_world is None else test_world)
+    baseline = _checked(methods, worlds, baseline, policies or {})
+    first_seed = whole_number("first_seed", first_seed, 0)
     if whole_number("pairs", pairs, 2) > MAX_PAIRS:
         raise ValueError(f"pairs is {pairs:,}; the limit is {MAX_PAIRS:,}")
-    first_seed = whole_number("first_seed", first_seed, 0)
-    if not isinstance(methods, Mapping) or not all(map(callable, methods.values())):
-        raise ValueError("methods must be a dict from labels to functions of a training panel")
-    worlds = (world, world if test_world is None else test_world)
-    if not all(map(callable, worlds)):
-        raise ValueError("world and test_world must be functions from a seed to a panel")
-    _check_among("baseline", baseline, methods)
-    for label in policies or {}:
-        _check_among("each key of policies", label, methods)
-
     jobs = (
         delayed(_one_pair)(methods, *worlds, first_seed + 2 * s, policy, policies or {}, settings)
         for s in range(pairs)
@@ -195,7 +201,7 @@ def _one_pair(
     seed: int,
     policy: Any,
     policies: Mapping[str, Any],
-    settings: dict[str, float],
+    settings: dict[str, Any],
 ) -> dict[str, dict[str, Any]]:
     train, test = world(seed), test_world(seed + 1)
     if not isinstance(test, Mapping) or not {"X", "R", "tradeable"} <= test.keys():
@@ -204,7 +210,7 @@ def _one_pair(
     for label, method in methods.items():
         traded_by = policies.get(label, test.get("policy", policy))
         try:
-            fit = method(train)
+            fit = method(copy.deepcopy(train))
             scores = run(fit, test["X"], test["R"], test["tradeable"], policy=traded_by, **settings)
         except ValueError as error:
             raise ValueError(f"{label!r}, trained on seed {seed}: {error}") from error
@@ -212,6 +218,14 @@ def _one_pair(
     return results
 
 
-def _check_among(name: str, label: str, methods: Mapping[str, Any]) -> None:
-    if label not in methods:
-        raise ValueError(f"{name} must be one of the methods {list(methods)}, not {label!r}")
+def _checked(methods: Any, worlds: Any, baseline: str | None, policies: Mapping[str, Any]) -> str:
+    """Refuse what `compare` could not run, and name the baseline."""
+    if not isinstance(methods, Mapping) or not methods or not all(map(callable, methods.values())):
+        raise ValueError("methods must be a dict from labels to functions of a training panel")
+    if not all(map(callable, worlds)):
+        raise ValueError("world and test_world must be functions from a seed to a panel")
+    for label in policies:
+        one_of("each key of policies", label, methods)
+    return one_of(
+        "baseline", ALIGNED if baseline is None and ALIGNED in methods else baseline, methods
+    )

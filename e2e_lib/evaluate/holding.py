@@ -1,21 +1,49 @@
 """What a portfolio earns, and what it pays, when it is left to drift between trades."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from e2e_lib._calendar import Calendar
 from e2e_lib._dates import align_dates, date_text
 from e2e_lib._inputs import Floats, as_floats, checked_cost, finite_array, in_order, labels_of
 from e2e_lib._market import clean_returns, first_cell
+from e2e_lib.evaluate.ledger import Backtest, ledger
 
 
-class Ledger(NamedTuple):
-    """Returns for every period, and the turnover of every rebalancing."""
+class Account:
+    """A portfolio that is traded on some rows of a calendar and left alone on the others."""
 
-    gross: pd.Series
-    net: pd.Series
-    turnover: pd.Series
+    def __init__(self, calendar: Calendar) -> None:
+        self.calendar, self.held = calendar, np.zeros(calendar.table.shape[1])
+        self.returns = np.where(calendar.seen, calendar.values, 0)
+        self.targets: dict[int, Floats] = {}
+        self.path: list[Floats] = []
+
+    def hold(self, target: Floats, row: int, stop: int) -> None:
+        """Trade to `target` just before `row`, and let it drift until `stop`."""
+        self.targets[row] = target
+        # A suspended asset cannot be sold. Should it ever trade again, its loss is still ours.
+        weights = np.where(self.calendar.suspended(row) & (target == 0), self.held, target)
+        try:
+            path = _drifting(weights, self.returns[row:stop])
+        except ValueError as error:
+            date = date_text(self.calendar.table.index[row])
+            raise ValueError(f"after {date}, {error}") from None
+        self.path.append(path[:-1])
+        self.held = path[-1]
+
+    def record(self, cost: float) -> Backtest:
+        table, rows = self.calendar.table, np.array(list(self.targets))
+        returns, dates = self.returns[rows[0] :], table.index[rows[0] :]
+        _, gross, net, turnover = ledger(np.concatenate(self.path), returns, cost, drift=True)
+        return Backtest(
+            pd.DataFrame(np.array(list(self.targets.values())), table.index[rows], table.columns),
+            pd.Series(gross, dates),
+            pd.Series(net, dates),
+            pd.Series(turnover[rows - rows[0]], table.index[rows]),
+        )
 
 
 def drift(weights: Any, returns: Any) -> tuple[Floats, Any]:
@@ -32,24 +60,13 @@ def drift(weights: Any, returns: Any) -> tuple[Floats, Any]:
     [0.55, 0.45]
     """
     assets = labels_of(weights)
-    if isinstance(returns, pd.DataFrame):
-        returns = in_order(
-            "returns", clean_returns(returns, allow_missing=True), assets, spare=True
-        )
-    weights, returns = finite_array("weights", weights, ndim=1), as_floats("returns", returns)
-    if returns.shape[1:] != weights.shape or not returns.size:
-        raise ValueError(f"returns must have shape (periods, {len(weights)}), not {returns.shape}")
-    if (wrong := (returns < -1) | np.isinf(returns)).any():
-        raise ValueError(f"returns holds {returns[wrong][0]:g}, which is not a decimal return")
-    growth = np.cumprod(1 + np.nan_to_num(returns), axis=0)
-    wealth = np.concatenate([[1.0], 1 + (growth - 1) @ weights])
-    if wealth.min() <= 0:
-        raise ValueError("the portfolio loses all its wealth: limit its positions")
-    earned, held = wealth[1:] / wealth[:-1] - 1, weights * growth[-1] / wealth[-1]
-    return earned, held if assets is None else pd.Series(held, assets)
+    weights, returns = _checked_holding(weights, returns)
+    path = _drifting(weights, returns)
+    earned = np.einsum("tn,tn->t", path[:-1], returns)
+    return earned, path[-1] if assets is None else pd.Series(path[-1], assets)
 
 
-def rebalance(returns: Any, weights: pd.DataFrame, cost: float = 5e-4) -> Ledger:
+def rebalance(returns: Any, weights: pd.DataFrame, cost: float = 5e-4) -> Backtest:
     r"""Trade to given weights on given dates, and let them drift in between.
 
     Turnover is :math:`\sum_i |w_i - w_i^-|`, purchases plus sales, where :math:`w^-` is
@@ -59,7 +76,8 @@ def rebalance(returns: Any, weights: pd.DataFrame, cost: float = 5e-4) -> Ledger
     ----------
     returns : DataFrame of shape (periods, assets)
         Decimal simple returns. A position whose return is missing keeps its last value,
-        so a loss on delisting counts only if the data records it.
+        so a loss on delisting counts only if the data records it. An asset that has been
+        closed for over ten rows cannot be sold off until it trades again.
     weights : DataFrame of shape (rebalancings, assets)
         Each row is bought just before the return of its date. Assets are matched by label.
     cost : float
@@ -67,8 +85,8 @@ def rebalance(returns: Any, weights: pd.DataFrame, cost: float = 5e-4) -> Ledger
 
     Returns
     -------
-    Ledger
-        Series ``gross`` and ``net`` from the first rebalancing on, and ``turnover``.
+    Backtest
+        Dated, from the first rebalancing on.
 
     Examples
     --------
@@ -79,40 +97,49 @@ def rebalance(returns: Any, weights: pd.DataFrame, cost: float = 5e-4) -> Ledger
     >>> rebalance(returns, weights).turnover.round(2).tolist()
     [1.0, 0.1]
     """
+    table, weights = _checked_schedule(returns, weights)
+    account, rows = Account(Calendar(table)), table.index.get_indexer(weights.index)
+    stops = [*rows[1:], len(table)]
+    for target, row, stop in zip(finite_array("weights", weights), rows, stops, strict=True):
+        account.hold(target, row, stop)
+    return account.record(checked_cost(cost))
+
+
+def _drifting(weights: Floats, returns: Floats) -> Floats:
+    """The weights before each period of `returns`, and after the last."""
+    value = np.cumprod(np.vstack([weights, 1 + returns]), axis=0)
+    wealth = 1 - weights.sum() + value.sum(axis=1, keepdims=True)
+    if wealth.min() <= 0:
+        raise ValueError("the portfolio loses all its wealth: limit its positions")
+    return value / wealth
+
+
+def _checked_holding(weights: Any, returns: Any) -> tuple[Floats, Floats]:
+    if isinstance(returns, pd.DataFrame):
+        table = clean_returns(returns, allow_missing=True)
+        returns = in_order("returns", table, labels_of(weights), spare=True)
+    weights, returns = finite_array("weights", weights, ndim=1), as_floats("returns", returns)
+    if returns.shape[1:] != weights.shape or not returns.size:
+        raise ValueError(f"returns must have shape (periods, {len(weights)}), not {returns.shape}")
+    if (wrong := (returns < -1) | np.isinf(returns)).any():
+        raise ValueError(f"returns holds {returns[wrong][0]:g}, which is not a decimal return")
+    return weights, np.where(np.isnan(returns), 0, returns)
+
+
+def _checked_schedule(returns: Any, weights: Any) -> tuple[pd.DataFrame, pd.DataFrame]:
     table = clean_returns(returns, allow_missing=True)
     if isinstance(weights, pd.Series):
         raise ValueError("weights must have a row for each date: use pd.DataFrame({date: w}).T")
     weights = pd.DataFrame(weights)
-    if len(unknown := weights.columns.difference(table.columns)):
-        raise ValueError(f"weights has asset {unknown[0]!r}, which is not in returns")
+    table = in_order("returns", table, weights.columns, spare=True)
     weights = weights.set_axis(align_dates(weights.index, table.index)).sort_index()
     if weights.empty or weights.index.has_duplicates or weights.columns.has_duplicates:
         raise ValueError("weights must have one row for each date and one column for each asset")
     if len(unknown := weights.index.difference(table.index)):
         raise ValueError(f"weights has {date_text(unknown[0])}, which is not in returns")
-    table = table[weights.columns]
     if (unknown := weights.isna()).any(axis=None):
         raise ValueError(f"weights is NaN for {first_cell(weights, unknown)[0]}; 0 holds none")
     listed = table.notna().cummax().loc[weights.index]
     if (early := (weights != 0) & ~listed).any(axis=None):
         raise ValueError(f"weights holds {first_cell(weights, early)[0]}, before its first return")
-    return keep_ledger(table, weights, checked_cost(cost))
-
-
-def keep_ledger(table: pd.DataFrame, weights: pd.DataFrame, cost: float) -> Ledger:
-    """Do the accounting of `rebalance` for tables that are clean and have the same columns."""
-    values, rows = table.to_numpy(), table.index.get_indexer(weights.index)
-    gross, traded = np.zeros((2, len(table)))
-    held = np.zeros(table.shape[1])
-    stops = [*rows[1:], len(table)]
-    for target, row, stop in zip(finite_array("weights", weights), rows, stops, strict=True):
-        traded[row] = np.abs(target - held).sum()
-        try:
-            gross[row:stop], held = drift(target, values[row:stop])
-        except ValueError as error:
-            raise ValueError(f"after {date_text(table.index[row])}, {error}") from None
-    return Ledger(
-        gross=pd.Series(gross, table.index).iloc[rows[0] :],
-        net=pd.Series(gross - cost * traded, table.index).iloc[rows[0] :],
-        turnover=pd.Series(traded[rows], weights.index),
-    )
+    return table, weights

@@ -1,57 +1,76 @@
 """Summaries of a series of returns."""
 
-import math
 from typing import Any
 
-from e2e_lib._inputs import Default, finite_array, positive
+import numpy as np
+
+from e2e_lib._inputs import Floats, finite_array, labels_of, looks_like_prices, positive
 
 # A spread this small beside the mean is round-off, not risk.
-FLAT = 1e-12
-WEEKS = Default(52)
+FLAT = 1e-6
+WEEKS = 52
 
 
-def sharpe(returns: Any, periods_per_year: float = WEEKS) -> float:
+def sharpe(returns: Any, periods_per_year: float | None = None) -> Any:
     r"""Annualised Sharpe ratio: :math:`\sqrt{\text{periods a year}}` times mean over s.d.
 
-    The standard deviation divides by the number of periods, as the chapter's does. No
+    The standard deviation divides by the number of periods, as the Quant Book's does. No
     risk-free rate is taken off: pass excess returns, or those of a long-short portfolio.
 
     Parameters
     ----------
-    returns : array, shape (T,)
+    returns : array or pandas object of shape (T,) or (T, strategies)
         At least two returns, not all equal.
-    periods_per_year : float
-        52 for the chapter's weekly periods, 252 for days, 12 for months, 1 to leave the ratio
-        per period. The default is 52, or the frequency of a Series' dates.
+    periods_per_year : float, optional
+        252 for days, 12 for months, 1 to leave the ratio per period. By default it is counted
+        from the dates. Returns without dates are the Quant Book's 52 weeks, unless they come
+        from `walk_forward`, whose own count they carry.
 
     Returns
     -------
-    float
+    float, or one for each column
 
     Examples
     --------
     >>> round(sharpe([0.03, -0.01], periods_per_year=4), 6)
     1.0
     """
-    periods_per_year = frequency(returns, periods_per_year)
-    returns = finite_array("returns", returns, ndim=1)
-    if len(returns) < 2:
-        raise ValueError(f"returns must cover at least 2 periods, not {len(returns)}")
-    mean, spread = returns.mean(), returns.std()
-    if spread <= FLAT * abs(mean):
+    ratio = ratio_per_period(_checked(returns)) * frequency(returns, periods_per_year) ** 0.5
+    if np.isnan(ratio).any():
         raise ValueError(
-            f"returns have zero variance (all are {mean:g}), so there is no Sharpe ratio; "
-            "a portfolio that holds nothing does this"
+            "returns have zero variance, so there is no Sharpe ratio: cash does this, and so does "
+            "a portfolio that holds nothing"
         )
-    if mean > 0.5 and returns.min() > 0:
-        raise ValueError(f"returns are all positive, with mean {mean:g}: they look like prices")
-    return float(mean / spread * math.sqrt(periods_per_year))
+    if hasattr(returns, "columns"):
+        import pandas as pd
+
+        return pd.Series(ratio, returns.columns)
+    return ratio if ratio.ndim else float(ratio)
 
 
-def frequency(returns: Any, periods_per_year: float) -> float:
-    """Periods a year: as given, or else as the dates of `returns` show, or else the default."""
-    if isinstance(periods_per_year, Default) and hasattr(returns, "iloc"):
-        from e2e_lib._dates import dated_frequency
+def ratio_per_period(returns: Floats) -> Floats:
+    """Each column's mean over its standard deviation; NaN where it does not vary."""
+    mean, spread = returns.mean(axis=0), returns.std(axis=0)
+    return mean / np.where(spread > FLAT * abs(mean), spread, np.nan)
 
-        return dated_frequency(returns.index) or float(periods_per_year)
-    return positive("periods_per_year", periods_per_year)
+
+def frequency(returns: Any, periods_per_year: float | None = None) -> float:
+    """Periods a year: as given, or else as the dates of `returns` show, or else weeks."""
+    if periods_per_year is not None:
+        return positive("periods_per_year", periods_per_year)
+    if labels_of(returns) is None:
+        return WEEKS
+    from e2e_lib._dates import dated_frequency
+
+    return dated_frequency(returns.index) or returns.attrs.get("periods_per_year", WEEKS)
+
+
+def _checked(returns: Any) -> Floats:
+    values = finite_array("returns", returns)
+    if values.ndim not in (1, 2) or len(values) < 2:
+        raise ValueError(f"returns must have at least 2 periods as rows, not shape {values.shape}")
+    if looks_like_prices(values, rates=False).any():
+        raise ValueError(
+            "returns are never negative: they look like prices, or cash with almost zero variance"
+        )
+    return values

@@ -1,6 +1,7 @@
-"""What a walk forward recorded, and how its estimators compare."""
+"""Several strategies' records side by side: their summary, and the gaps between them."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -9,14 +10,17 @@ import pandas as pd
 from e2e_lib._dates import date_text
 from e2e_lib._inputs import Floats
 from e2e_lib.evaluate.bootstrap import block_bootstrap
-from e2e_lib.evaluate.metrics import sharpe
+from e2e_lib.evaluate.ledger import Backtest
+from e2e_lib.evaluate.metrics import frequency, ratio_per_period
 
 MEASURES = ["Volatility", "Log-likelihood", "Net Sharpe", "Turnover"]
 
 
 @dataclass(frozen=True, repr=False)
 class WalkForward:
-    """The out-of-sample record of each estimator, as `walk_forward` returns it.
+    """The out-of-sample record of each strategy, as `walk_forward` returns it.
+
+    ``result[name]`` is one strategy's `Backtest`, and `of` lays any such records side by side.
 
     Attributes
     ----------
@@ -25,8 +29,8 @@ class WalkForward:
     gross, net : DataFrame of shape (periods, estimators)
         Portfolio returns before and after costs.
     log_likelihood : DataFrame of shape (periods, estimators)
-        The log density of each period's returns under a zero-mean Gaussian with the
-        forecast covariance; NaN for a rule that forecasts none.
+        The log density of each shared date's returns under a zero-mean Gaussian with the
+        forecast covariance; NaN on other dates, and for a rule that forecasts none.
     turnover : DataFrame of shape (rebalancings, estimators)
         Purchases plus sales, against drifted weights. The first row buys from cash.
     left_out : DataFrame
@@ -49,9 +53,25 @@ class WalkForward:
     net: pd.DataFrame
     log_likelihood: pd.DataFrame
     turnover: pd.DataFrame
-    left_out: pd.DataFrame
     periods_per_year: float
-    cost: float
+    left_out: pd.DataFrame = field(default_factory=pd.DataFrame)
+    cost: float | None = None
+
+    @classmethod
+    def of(cls, records: Mapping[Any, Any], periods_per_year: float | None = None) -> "WalkForward":
+        """Gather named results of `backtest` or `rebalance` that cover the same periods."""
+        _, gross, net, turnover = zip(*records.values(), strict=True)
+        tables = [pd.DataFrame(dict(zip(records, x, strict=True))) for x in (gross, net, turnover)]
+        if tables[1].isna().any(axis=None):
+            raise ValueError("the records must all cover the same periods")
+        periods_per_year = frequency(net[0], periods_per_year)
+        for table in tables:
+            table.attrs["periods_per_year"] = periods_per_year
+        weights = {name: record.weights for name, record in records.items()}
+        return cls(weights, tables[0], tables[1], tables[1] * np.nan, tables[2], periods_per_year)
+
+    def __getitem__(self, name: Any) -> Backtest:
+        return Backtest(self.weights[name], self.gross[name], self.net[name], self.turnover[name])
 
     def summary(self) -> pd.DataFrame:
         """One row an estimator, and one column a measure.
@@ -60,9 +80,9 @@ class WalkForward:
         annualised. "Log-likelihood" is per period. "Turnover" is per rebalancing, leaving
         out the first purchase.
         """
-        return self._table(self._measure(self._series())).rename_axis(
-            columns=f"{self.periods_per_year:.4g} periods a year"
-        )
+        table = pd.DataFrame(self._measure(self._series()).T, self.net.columns, MEASURES, copy=True)
+        table.loc[self.log_likelihood.isna().all(), "Log-likelihood"] = np.nan
+        return table.rename_axis(columns=f"{self.periods_per_year:.4g} periods a year")
 
     def differences(self, baseline: Any = None, **options: Any) -> pd.DataFrame:
         """Each estimator's measures minus the baseline's, with block-bootstrap intervals.
@@ -72,37 +92,34 @@ class WalkForward:
         "Difference", "Low" and "High".
         """
         names = self.net.columns
-        baseline = names[0] if baseline is None else baseline
-        if baseline not in names:
-            raise ValueError(f"baseline must be one of {names.tolist()}, not {baseline!r}")
+        baseline = one_of("baseline", baseline, names)
         column = [names.get_loc(baseline)]
 
         def gaps(series: Floats) -> Floats:
             measures = self._measure(series)
-            return measures - measures[:, column]
+            return np.nan_to_num(measures - measures[:, column])
 
-        interval = block_bootstrap(self._series(), gaps, **options)
-        ends = zip(["Difference", "Low", "High"], interval, strict=True)
-        table = pd.DataFrame(
-            {end: self._table(values).drop(index=[baseline]).unstack() for end, values in ends}
-        )
-        if self.log_likelihood[baseline].isna().all():
-            table.loc["Log-likelihood"] = np.nan
-        return table.dropna()
+        undefined = self.summary().isna().to_numpy().T
+        ends = np.array(block_bootstrap(self._series(), gaps, **options))
+        ends[:, undefined | undefined[:, column]] = np.nan
+        return gap_table(ends, MEASURES, names, baseline)
 
     def __repr__(self) -> str:
         first, last = (date_text(date) for date in self.net.index[[0, -1]])
+        cost = "" if self.cost is None else f" at {1e4 * self.cost:g} bp"
         text = (
             f"{len(self.net):,} periods from {first} to {last}, {len(self.turnover):,} "
-            f"rebalancings at {1e4 * self.cost:g} bp\n{self.summary().round(4).to_string()}"
+            f"rebalancings{cost}\n{self.summary().round(4).to_string()}"
         )
         return text if self.left_out.empty else f"{text}\nLeft out at times:\n{self.left_out}"
 
     def _series(self) -> Floats:
         """Lay all the records side by side, so that a resample keeps each period whole."""
-        trades = self.turnover.iloc[1:].reindex(self.net.index)
-        scores = self.log_likelihood
-        parts = [self.gross, self.net, scores, scores.notna(), trades, trades.notna()]
+        gross, scores, trades = (
+            table.reindex(self.net.index)
+            for table in (self.gross, self.log_likelihood, self.turnover.iloc[1:])
+        )
+        parts = [gross, self.net, scores, scores.notna(), trades, trades.notna()]
         return np.nan_to_num(np.hstack([part.to_numpy(dtype=float) for part in parts]))
 
     def _measure(self, series: Floats) -> Floats:
@@ -113,12 +130,22 @@ class WalkForward:
             [
                 gross.std(axis=1) * self.periods_per_year**0.5,
                 score / np.maximum(scored, 1),
-                [sharpe(returns, self.periods_per_year) for returns in net],
+                ratio_per_period(net.T) * self.periods_per_year**0.5,
                 traded / np.maximum(trades, 1),
             ]
         )
 
-    def _table(self, measures: Floats) -> pd.DataFrame:
-        table = pd.DataFrame(measures.T, self.net.columns, MEASURES, copy=True)
-        table.loc[self.log_likelihood.isna().all(), "Log-likelihood"] = np.nan
-        return table
+
+def gap_table(ends: Any, measures: list[str], names: pd.Index, baseline: Any) -> pd.DataFrame:
+    """The one layout of gaps, from estimates and their two ends, each (measures, names)."""
+    rows = pd.MultiIndex.from_product([measures, names.to_flat_index()])
+    table = pd.DataFrame(np.reshape(ends, (3, -1)).T, rows, ["Difference", "Low", "High"])
+    return table[np.tile([name != baseline for name in names], len(measures))].dropna()
+
+
+def one_of(argument: str, label: Any, labels: Iterable[Any]) -> Any:
+    """`label` if it is among `labels`, or the first of them if it is None."""
+    labels = list(labels)
+    if label is not None and label not in labels:
+        raise ValueError(f"{argument} must be one of the methods {labels}, not {label!r}")
+    return labels[0] if label is None else label

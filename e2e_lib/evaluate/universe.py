@@ -1,79 +1,97 @@
 """Which assets could have been chosen on each date, judged from earlier rows alone."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from e2e_lib._calendar import flat_run
-from e2e_lib._dates import periods_per_year
-
-Positions = NDArray[np.intp]
+from e2e_lib._calendar import LEAST_SHARE, Calendar
+from e2e_lib._dates import align_dates, date_text
 
 BACK_FILLED = "flat for too long, as if back-filled"
-# Estimators see only rows on which every admitted asset has a return. Assets with gaps
-# are admitted while that leaves this share of the window.
-LEAST_SHARE = 0.8
 
 
 class Choice(NamedTuple):
     """The assets admitted at one row, and why each of the others is not."""
 
     row: int
-    assets: Positions
+    assets: NDArray[np.intp]
     reasons: NDArray[np.object_]
+    frozen: NDArray[np.bool_]  # suspended, but not yet given up: a holding stays as it is
+    since: int  # the first row of the history that the admitted assets share
+    horizon: int  # how many dates they can be expected to share before the next rebalancing
 
 
-class Universe:
+class Window(pd.DataFrame):
+    """Recent returns, which lead an estimator that needs no window to all that came before."""
+
+    _extend: Callable[[], pd.DataFrame] | None = None
+
+    @property
+    def whole_history(self) -> pd.DataFrame:
+        return self._extend() if self._extend else self
+
+
+class Universe(Calendar):
     """Admits an asset once it has a full window of history, for as long as it trades."""
 
-    def __init__(self, table: pd.DataFrame, window: int) -> None:
-        self.table, self.window = table, window
-        self.values = table.to_numpy()
-        self.missing = np.isnan(self.values)
-        rows = np.arange(len(table), dtype=np.int32)[:, None]
-        self.listed = np.where(self.missing.all(axis=0), len(table), self.missing.argmin(axis=0))
-        self.flat_run = flat_run(self.values)
-        too_long = self.flat_run >= max(6, periods_per_year(table.index) / 3)
-        self.last_flat = np.maximum.accumulate(np.where(too_long, rows, -1))
+    def __init__(self, table: pd.DataFrame, window: int, every: int) -> None:
+        super().__init__(table, window)
+        self.window, self.every = window, every
+        self.listed = np.where(self.seen.any(axis=0), self.seen.argmax(axis=0), len(table))
 
-    def choose(self, row: int) -> Choice:
-        """Decide who may be held from `row` on."""
-        recent = slice(row - self.window, row)
-        reasons = np.full(self.table.shape[1], "", dtype=object)
-        # Such a window would make the asset look almost riskless.
-        flat = np.minimum(self.flat_run[recent], np.arange(1, self.window + 1)[:, None])
-        reasons[flat.max(axis=0) > self.window / 2] = "flat for most of the window"
-        reasons[~(self.values[row - 1] > -1)] = "not trading"
-        reasons[self.listed > recent.start] = "too little history"
-        reasons[self.last_flat[row - 1] >= recent.start] = BACK_FILLED
+    def schedule(self, start: object) -> list[Choice]:
+        """Choose the assets at each rebalancing, from the first at which there are any."""
+        index, first = self.table.index, self.window
+        if start is not None:
+            first = max(first, int(index.searchsorted(align_dates(start, index)[0])))
+        while first < len(index) and not len(self._choose(first).assets):
+            first += 1
+        if first > len(index) - 2:
+            raise ValueError(
+                f"fewer than two periods are left to test on: returns has {len(index)}, ending "
+                f"{date_text(index[-1])}, and an asset needs window={self.window} of history "
+                f"first. Shorten the window{'' if start is None else ', or start earlier'}."
+            )
+        return [self._choose(row) for row in range(first, len(index), self.every)]
 
-        candidates = np.flatnonzero(reasons == "")
-        gaps = self.missing[recent, candidates]
-        if gaps.any():
-            order = np.argsort(gaps.sum(axis=0), kind="stable")
-            complete = 1 - np.logical_or.accumulate(gaps[:, order], axis=1).mean(axis=0)
-            reasons[candidates[order[complete < LEAST_SHARE]]] = "too many gaps"
-        return Choice(row, np.flatnonzero(reasons == ""), reasons)
-
-    def recent(self, choice: Choice) -> pd.DataFrame:
+    def recent(self, choice: Choice) -> Window:
         """The window before a choice, for the assets it admits."""
-        return self._complete_rows(choice.row - self.window, choice)
+        window = Window(self.shared(choice.row - self.window, choice.row, choice.assets))
+        window._extend = lambda: self.history_of(choice)
+        return window
 
-    def first_shared_row(self, choice: Choice) -> int:
-        """The row since which all admitted assets have been listed and not back-filled."""
-        since = np.maximum(self.listed, self.last_flat[choice.row - 1] + 1)
-        return int(since[choice.assets].max())
-
-    def history(self, choice: Choice) -> pd.DataFrame:
+    def history_of(self, choice: Choice) -> pd.DataFrame:
         """All the history that the admitted assets share before a choice."""
-        return self._complete_rows(self.first_shared_row(choice), choice)
+        return self.shared(choice.since, choice.row, choice.assets)
 
-    def _complete_rows(self, first: int, choice: Choice) -> pd.DataFrame:
-        span = slice(first, choice.row)
-        values = self.values[span, choice.assets]
-        complete = ~np.isnan(values).any(axis=1)
-        return pd.DataFrame(
-            values[complete], self.table.index[span][complete], self.table.columns[choice.assets]
-        )
+    def left_out(self, choices: list[Choice]) -> pd.DataFrame:
+        """Each asset that was not admitted, why, and the first and last such rebalancing."""
+        reasons = np.array([choice.reasons for choice in choices])
+        when, who = np.nonzero(reasons != "")
+        dates = self.table.index[[choice.row for choice in choices]]
+        cases = {"Asset": self.table.columns[who], "Reason": reasons[when, who], "On": dates[when]}
+        by_asset = pd.DataFrame(cases).groupby(["Asset", "Reason"], sort=False)["On"]
+        return by_asset.agg(From="first", To="last").reset_index()
+
+    def _choose(self, row: int) -> Choice:
+        first, since, suspended = row - self.window, self.since[row - 1], self.suspended(row)
+        reasons = np.full(len(since), "", dtype=object)
+        reasons[since > first] = "not trading"
+        reasons[(since > first) & self.seen[since - 2, np.arange(len(since))]] = BACK_FILLED
+        reasons[suspended | (self.values[row - 1] <= -1)] = "not trading"
+        reasons[self.listed > first] = "too little history"
+
+        # Estimators see only shared dates, so the assets with most gaps must not thin those out.
+        candidates = np.flatnonzero(reasons == "")
+        seen, share = self.seen[first:row, candidates], 1.0
+        if not seen.all():
+            order = np.argsort(-seen.sum(axis=0), kind="stable")
+            shares = np.logical_and.accumulate(seen[:, order], axis=1).mean(axis=0)
+            shares = shares[shares > LEAST_SHARE * shares[0]]
+            reasons[candidates[order[len(shares) :]]], share = "too many gaps", shares[-1]
+        assets, horizon = np.flatnonzero(reasons == ""), max(1, round(share * self.every))
+        frozen = suspended & (since < row)
+        return Choice(row, assets, reasons, frozen, since[assets].max(initial=0), horizon)

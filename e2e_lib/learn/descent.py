@@ -1,37 +1,47 @@
 """The one training loop: Adam, a window at a time, whatever the forecast and the policy."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numba
 import numpy as np
 from tqdm.auto import tqdm
 
-from e2e_lib._inputs import Floats
-from e2e_lib.evaluate.panel_inputs import Mask, checked_coefficients, is_module
-from e2e_lib.learn.linear_gradient import LinearUnderRule, units
-from e2e_lib.optimise.rule import Rule
+from e2e_lib._inputs import Floats, finite_array, positive, whole_number
+from e2e_lib.evaluate.market import Market, is_module
+from e2e_lib.learn.linear_gradient import LinearGradient
+
+UNIT = 1e-3  # coefficients are trained in units of 0.1%, the scale the learning rate suits
 
 
-@dataclass(frozen=True)
 class Descent:
-    """The checked settings of `train_decision`, ready to train on any run of periods."""
+    """The checked settings of `train_decision`, ready to train on a market's first periods."""
 
-    tradeable: Mask
-    init: Any
-    policy: Any
-    lr: float
-    window: int
-    seed: int
-    ridge: float
-    toward: Any
+    def __init__(
+        self,
+        market: Market,
+        init: Any,
+        lr: float,
+        window: int,
+        seed: int,
+        ridge: float,
+        toward: Any,
+    ) -> None:
+        if finite_array("ridge", ridge, ndim=0) < 0:
+            raise ValueError(f"ridge must not be negative, not {ridge}")
+        self.market, self.init, self.toward, self.window = market, init, toward, window
+        self.lr, self.ridge = positive("lr", lr), float(ridge)
+        self.seed = whole_number("seed", seed, 0)
 
-    def path(self, X: Floats, R: Floats, checkpoints: set[int]) -> dict[int, Any]:
+    def path(self, periods: int, checkpoints: set[int]) -> dict[int, Any]:
         """Train up to the last checkpoint, and return the fit at each."""
-        model = self._model(self._fit("init", self.init, X, R), X, R)
-        anchor = self._anchor(model, X, R)
+        start = self._fit("init", self.init, periods)
+        toward = start if self.toward is None else self._fit("toward", self.toward, periods)
+        if _shapes(toward) != _shapes(start):
+            raise ValueError("toward must be a fit of the same architecture as init")
+        model = self._model(start, periods)
+        anchor = model.parameters_of(toward)
         moments, step = np.zeros((2, len(model.theta))), 0
-        windows, epochs = len(X) // self.window, max(checkpoints)
+        windows, epochs = periods // self.window, max(checkpoints)
         path = {0: model.fit()} if 0 in checkpoints else {}
 
         # The bar appears only if training is slow enough to need one.
@@ -44,8 +54,8 @@ class Descent:
                 step += 1
                 if not _adam(model.theta, gradient, moments, step, self.lr, self.ridge, anchor):
                     raise ValueError(
-                        f"the gradient is not finite in {self._place(epoch, window)}: check init "
-                        "and the scale of X, or lower lr"
+                        f"the gradient is not finite in window {window + 1} of epoch {epoch + 1}: "
+                        "check init and the scale of X, or lower lr"
                     )
             if step == steps_before:
                 advice = (
@@ -67,45 +77,35 @@ class Descent:
                 path[epoch + 1] = model.fit()
         return path
 
-    def _fit(self, name: str, fit: Any, X: Floats, R: Floats) -> Any:
+    def _fit(self, name: str, fit: Any, periods: int) -> Any:
         """Coefficients or a module, from either of them or a function that fits one."""
+        X, R, mask = (panel := self.market.panel)[:3]
         if callable(fit) and not is_module(fit):
-            fit = fit(X, R, self.tradeable)
-        return fit if is_module(fit) else checked_coefficients(name, fit, X.shape[2])
+            fit = fit(X[:periods], R[:periods], mask[:periods] if mask.ndim == 2 else mask)
+        return fit if is_module(fit) else panel.coefficients(name, fit)
 
-    def _model(self, start: Any, X: Floats, R: Floats) -> Any:
-        if isinstance(self.policy, Rule) and not is_module(start):
-            if len(start) == 1:
-                raise ValueError(
-                    "X has one characteristic, and under this policy the Sharpe ratio does not "
-                    "depend on the size of its coefficient: there is nothing to train"
-                )
-            return LinearUnderRule(start, X, R, self.tradeable, self.policy, self.window)
+    def _model(self, start: Any, periods: int) -> Any:
+        unit = None if is_module(start) else self._units(start, periods)
+        if unit is not None and self.market.is_linear:
+            return LinearGradient(start, unit, self.market, periods, self.window)
 
-        from e2e_lib.learn.autograd_gradient import LinearUnderLayer, ModuleUnderPolicy
+        from e2e_lib.learn.autograd_gradient import AutogradGradient
 
-        windows = self._by_window(X), self._by_window(R)
-        if is_module(start):
-            return ModuleUnderPolicy(start, *windows, self.policy, self.seed)
-        return LinearUnderLayer(start, units(X, self.tradeable), *windows, self.policy)
+        return AutogradGradient(start, unit, self.market, self.window, self.seed)
 
-    def _anchor(self, model: Any, X: Floats, R: Floats) -> Floats:
-        """The parameters that the ridge pulls toward."""
-        if self.toward is None:
-            return model.theta.copy()
-        toward = self._fit("toward", self.toward, X, R)
-        if hasattr(model, "parameters_of"):
-            return model.parameters_of(toward)
-        return checked_coefficients("toward", toward, X.shape[2]) / model.unit
+    def _units(self, start: Floats, periods: int) -> Floats:
+        """Each coefficient's unit. Adam's steps are of one size, so parameters must be too."""
+        panel, some = self.market.panel, slice(0, periods, max(1, periods // 20))
+        cells = panel.X[some][np.broadcast_to(panel.mask, panel.R.shape)[some]]
+        size = np.sqrt(np.einsum("nk,nk->k", cells, cells) / max(1, len(cells)))
+        unit = UNIT / 10 ** np.round(np.log10(np.where(size > 0, size, 1)))
+        largest = np.abs(start / unit).max()
+        # Under a layer's limits and costs, a tiny forecast may well need to grow.
+        return unit * largest if largest > 10 or (self.market.rule and 0 < largest < 0.01) else unit
 
-    def _by_window(self, array: Floats) -> Floats:
-        """The tradeable names' part of `array`, with time split into (windows, periods)."""
-        array = array[: len(array) - len(array) % self.window].compress(self.tradeable, axis=1)
-        return array.reshape(-1, self.window, *array.shape[1:])
 
-    def _place(self, epoch: int, window: int) -> str:
-        first = window * self.window
-        return f"periods {first} to {first + self.window - 1} of epoch {epoch + 1}"
+def _shapes(fit: Any) -> Any:
+    return [parameter.shape for parameter in fit.parameters()] if is_module(fit) else fit.shape
 
 
 @numba.njit(cache=True)

@@ -10,39 +10,30 @@ import numpy as np
 from numpy.typing import NDArray
 
 from e2e_lib._inputs import Floats
+from e2e_lib.evaluate.market import Market
 from e2e_lib.evaluate.metrics import FLAT
-from e2e_lib.evaluate.panel_inputs import Mask
-from e2e_lib.optimise.rule import Rule
-
-UNIT = 1e-3  # coefficients are trained in units of 0.1%, the scale the learning rate suits
 
 
-def units(X: Floats, tradeable: Mask) -> Floats:
-    """Each coefficient's unit: `UNIT` over the power of ten nearest its characteristic's size.
-
-    Adam's steps are of one size, so without this a small characteristic would stay untrained.
-    """
-    some = X[:: max(1, len(X) // 20)].compress(tradeable, axis=1)
-    size = np.sqrt(np.einsum("tnk,tnk->k", some, some) / (some.size / X.shape[2]))
-    return UNIT / 10 ** np.round(np.log10(np.where(size > 0, size, 1)))
-
-
-class LinearUnderRule:
+class LinearGradient:
     """Parameters `theta`, the loss's gradient in them on a window, and the fit they stand for."""
 
     def __init__(
-        self, start: Floats, X: Floats, R: Floats, tradeable: Mask, rule: Rule, window: int
+        self, start: Floats, unit: Floats, market: Market, periods: int, window: int
     ) -> None:
-        self.unit = units(X, tradeable)
-        self.theta = start / self.unit
-        self.cost = rule.cost
-        names = np.flatnonzero(tradeable)
-        shape = (len(X) // window, window, X.shape[2])
+        if len(start) == 1:
+            raise ValueError(
+                "X has one characteristic, and under this policy the Sharpe ratio does not "
+                "depend on the size of its coefficient: there is nothing to train"
+            )
+        self.unit, self.theta, self.cost = unit, start / unit, market.cost
+        names = np.flatnonzero(market.held)
+        shape = (periods // window, window, len(start))
         self.gross = np.empty(shape)
         # Reading this array is most of a step's time, so it is kept in single precision.
         self.trades = np.empty((*shape, len(names)), dtype=np.float32)
-        X, R = np.ascontiguousarray(X), np.ascontiguousarray(R)
-        _trade_each_alone(X, R, names, self.unit * rule.gain, rule.carry, self.gross, self.trades)
+        X, R = np.ascontiguousarray(market.panel.X), np.ascontiguousarray(market.panel.R)
+        gain, carry = market.rule.response()
+        _trade_each_alone(X, R, names, unit * gain, carry, self.gross, self.trades)
 
     def gradient(self, window: int) -> Floats | None:
         """The gradient on the window of that number, or None if its returns do not vary."""
@@ -50,6 +41,9 @@ class LinearUnderRule:
 
     def fit(self) -> Floats:
         return self.unit * self.theta
+
+    def parameters_of(self, other: Floats) -> Floats:
+        return other / self.unit
 
 
 @numba.njit(cache=True, fastmath={"reassoc", "contract"})

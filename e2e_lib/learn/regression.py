@@ -4,14 +4,16 @@ from typing import Any
 
 import numpy as np
 
-from e2e_lib._inputs import Floats, finite_array, in_order, labels_of
-from e2e_lib.evaluate.panel_inputs import checked_panel
+from e2e_lib._inputs import Floats, finite_array
+from e2e_lib.evaluate.panel import Panel, checked_panel
 
 # Beyond this condition number the normal equations keep fewer than four digits.
 COLLINEAR = 1e12
 
 
-def least_squares(X: Any, R: Any, rows: Any = None, *, weights: Any = None) -> Floats:
+def least_squares(
+    X: Any, R: Any, rows: Any = None, *, weights: Any = None, tradeable: Any = None
+) -> Any:
     r"""Regress returns on characteristics, pooling names and periods, with no intercept.
 
     Minimises :math:`\sum_{t,i} v_{i,t} (r_{i,t} - \beta^\top x_{i,t})^2`, where :math:`v` is
@@ -19,20 +21,21 @@ def least_squares(X: Any, R: Any, rows: Any = None, *, weights: Any = None) -> F
 
     Parameters
     ----------
-    X : array, shape (T, N, K)
-        Characteristics, none of them a combination of the others.
-    R : array, shape (T, N)
-        The returns that follow them.
-    rows : boolean array, shape (N,), optional
+    X, R
+        As in `run`. No characteristic may be a combination of the others.
+    rows : boolean array, shape (N,) or (T, N), optional
         The names to fit on; by default, all. The tradeable ones give aligned least squares.
+        Where it is false, `X` and `R` may be NaN.
     weights : array, shape (N,), (T, 1) or (T, N), optional
         How much each squared error counts, by name, by period or by both. They cover all `N`
         names, whatever `rows` is. None may be negative, and their scale does not matter.
+    tradeable : optional
+        Stands for `rows`, so that ``least_squares(**panel)`` is aligned least squares.
 
     Returns
     -------
     array, shape (K,)
-        The coefficients.
+        The coefficients; a Series if `X` and `R` have labels.
 
     Examples
     --------
@@ -41,29 +44,29 @@ def least_squares(X: Any, R: Any, rows: Any = None, *, weights: Any = None) -> F
     >>> int(least_squares(X, R).argmax()), int(least_squares(X, R, tradeable).argmax())
     (0, 1)
     """
-    if np.ndim(weights) == 2:
-        weights = in_order("weights", weights, labels_of(R, 0), axis=0)
-    if np.shape(weights)[1:] != (1,):
-        weights = in_order("weights", weights, labels_of(R))
-    X, R, rows = checked_panel(X, R, rows, "rows")
-    T, N, K = X.shape
-    design = X.compress(rows, axis=1).reshape(-1, K)
-    weighted = design
-    if weights is not None:
-        weights = finite_array("weights", weights)
-        if weights.shape not in ((N,), (1, N), (T, 1), (T, N)):
-            raise ValueError(
-                f"weights must have shape ({N},), ({T}, 1) or ({T}, {N}), not {weights.shape}"
-            )
-        if (weights < 0).any():
-            raise ValueError(f"weights must not be negative, but hold {weights.min()}")
-        weights = np.broadcast_to(weights, (T, N)).compress(rows, axis=1)
-        if not weights.any():
-            raise ValueError("weights are zero on every name that is fitted")
-        weighted = design * (weights.reshape(-1, 1) / weights.max())
+    mask = (rows, "rows") if tradeable is None or rows is not None else (tradeable, "tradeable")
+    panel = checked_panel(X, R, *mask)
+    design = panel.cells(panel.X)
+    weighted = design if weights is None else design * _cell_weights(weights, panel)[:, None]
+    moments = np.einsum("nk,n->k", weighted, panel.cells(panel.R))
+    return panel.labelled(_solve(weighted.T @ design, moments))
 
-    gram = weighted.T @ design
-    moments = np.einsum("nk,n->k", weighted, R.compress(rows, axis=1).ravel())
+
+def _cell_weights(weights: Any, panel: Panel) -> Floats:
+    weights, (T, N) = panel.by_cell("weights", weights), panel.R.shape
+    if weights.shape not in ((N,), (1, N), (T, 1), (T, N)):
+        raise ValueError(
+            f"weights must have shape ({N},), ({T}, 1) or ({T}, {N}), not {weights.shape}"
+        )
+    weights = finite_array("weights", panel.cells(np.broadcast_to(weights, (T, N))))
+    if (weights < 0).any():
+        raise ValueError(f"weights must not be negative, but hold {weights.min()}")
+    if not weights.any():
+        raise ValueError("weights are zero on every name that is fitted")
+    return weights / weights.max()
+
+
+def _solve(gram: Floats, moments: Floats) -> Floats:
     # On a common scale, collinearity does not depend on the characteristics' units.
     scale = np.sqrt(gram.diagonal())
     if not scale.all():

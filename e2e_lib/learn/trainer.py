@@ -3,12 +3,13 @@
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from e2e_lib._inputs import finite_array, positive, whole_number
-from e2e_lib.evaluate.backtest import trade
-from e2e_lib.evaluate.metrics import WEEKS, frequency, sharpe
-from e2e_lib.evaluate.panel_inputs import checked_market
+import numpy as np
+
+from e2e_lib._inputs import whole_number
+from e2e_lib.evaluate.market import Market
+from e2e_lib.evaluate.metrics import frequency, ratio_per_period
+from e2e_lib.evaluate.panel import checked_panel
 from e2e_lib.learn.descent import Descent
-from e2e_lib.optimise.rule import COST, GAMMA, SIGMA
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -33,10 +34,11 @@ def train_decision(
     lr: float = 0.02,
     window: int = 100,
     seed: int = 0,
-    cost: float = COST,
-    gamma: float = GAMMA,
-    sigma: float = SIGMA,
+    cost: float | None = None,
+    gamma: float | None = None,
+    sigma: float | None = None,
     *,
+    drift: bool = False,
     ridge: float = 0.0,
     toward: Any = None,
     validation: int = 0,
@@ -53,16 +55,18 @@ def train_decision(
     .. math:: \mathcal L(\theta) = -\frac{\text{mean net return}}{\text{s.d. of net return}}
               + \text{ridge}\,\lVert \theta - \theta_\text{toward} \rVert^2 .
 
+    The net returns are those that `backtest` reports with the same arguments.
+
     For a linear forecast :math:`\theta` is the coefficients in units of 0.1%. That suits
-    characteristics of about unit size, so any other is first rescaled by a power of ten. For a
-    module it is the trainable parameters. The defaults are the chapter's. They take 300 steps on
-    its 1500 periods but only 60 on 300 periods, so read the learning curve before trusting a fit
-    on a short sample. Memory is proportional to the size of `X`, and time to that size times
+    characteristics and a start of about unit size, so any that is far from it is rescaled. For a
+    module it is the trainable parameters. The defaults are the Quant Book's. They take 300 steps
+    on its 1500 periods but only 60 on 300 periods, so read the learning curve before trusting a
+    fit on a short sample. Memory is proportional to the size of `X`, and time to that size times
     `epochs`.
 
     Parameters
     ----------
-    X, R, tradeable, policy, cost, gamma, sigma
+    X, R, tradeable, policy, cost, gamma, sigma, drift
         As in `run`.
     init : array of shape (K,), torch module, or function
         Where training starts: coefficients, not all zero; a module that maps (..., K) to
@@ -108,51 +112,48 @@ def train_decision(
     >>> training.curve.shape
     (21, 2)
     """
-    periods_per_year = frequency(R, WEEKS)
-    X, R, tradeable, policy = checked_market(X, R, tradeable, policy, cost, gamma, sigma)
-    epochs, window = whole_number("epochs", epochs, 0), whole_number("window", window, 2)
-    if finite_array("ridge", ridge, ndim=0) < 0:
-        raise ValueError(f"ridge must not be negative, not {ridge}")
-    if whole_number("validation", validation, 0) == 1:
-        raise ValueError("validation must be 0, or at least 2 periods to have a Sharpe ratio")
-    split = len(X) - validation
-    if window > split:
-        held_out = f" that validation={validation} leaves of {len(X)}" if validation else ""
-        raise ValueError(f"window={window} is longer than the {max(split, 0)} periods{held_out}")
-    seed = whole_number("seed", seed, 0)
-    descent = Descent(
-        tradeable, init, policy, positive("lr", lr), window, seed, float(ridge), toward
-    )
+    panel = checked_panel(X, R, tradeable)
+    market = Market(panel, policy, cost, gamma, sigma, drift)
+    split = len(panel.R) - _checked_validation(validation, window, len(panel.R))
+    descent = Descent(market, init, lr, window, seed, ridge, toward)
+    scored = _checked_checkpoints(checkpoints, epochs, bool(validation or learning_curve))
+    path = descent.path(split, scored)
 
-    if not (validation or learning_curve):
-        if checkpoints is not None:
-            raise ValueError("checkpoints has no effect without validation or learning_curve")
-        return descent.path(X, R, {epochs})[epochs]
+    def scores(periods: slice) -> dict[int, float]:
+        nets = {epoch: market.backtest(fit, periods).net for epoch, fit in path.items()}
+        # A fit that does not trade earns nothing.
+        return {epoch: float(np.nan_to_num(ratio_per_period(net))) for epoch, net in nets.items()}
 
-    path = descent.path(X[:split], R[:split], _checked_checkpoints(checkpoints, epochs))
-
-    def scores(block: slice) -> dict[int, float]:
-        market = X[block], R[block], tradeable, policy
-        return {
-            epoch: sharpe(trade(fit, *market).net, periods_per_year) for epoch, fit in path.items()
-        }
-
-    curve = {"training": scores(slice(split))} if learning_curve else {}
+    curve = {"training": scores(slice(0, split))} if learning_curve else {}
     if validation:
         curve["validation"] = scores(slice(split, None))
         epochs = max(path, key=curve["validation"].__getitem__)
-    fit = descent.path(X, R, {epochs})[epochs] if validation and refit else path[epochs]
+    fit = descent.path(len(panel.R), {epochs})[epochs] if validation and refit else path[epochs]
     if not learning_curve:
-        return fit
+        return panel.labelled(fit)
 
     import pandas as pd
 
-    return Training(fit, epochs, pd.DataFrame(curve).rename_axis("epoch"), path)
+    annual = pd.DataFrame(curve) * frequency(pd.DataFrame(index=panel.dates)) ** 0.5
+    path = {epoch: panel.labelled(each) for epoch, each in path.items()}
+    return Training(panel.labelled(fit), epochs, annual.rename_axis("epoch"), path)
 
 
-def _checked_checkpoints(checkpoints: Iterable[int] | None, epochs: int) -> set[int]:
+def _checked_validation(validation: int, window: int, periods: int) -> int:
+    if whole_number("validation", validation, 0) == 1:
+        raise ValueError("validation must be 0, or at least 2 periods to have a Sharpe ratio")
+    if whole_number("window", window, 2) > (left := periods - validation):
+        held_out = f" that validation={validation} leaves of {periods}" if validation else ""
+        raise ValueError(f"window={window} is longer than the {max(left, 0)} periods{held_out}")
+    return validation
+
+
+def _checked_checkpoints(checkpoints: Iterable[int] | None, epochs: int, used: bool) -> set[int]:
+    epochs = whole_number("epochs", epochs, 0)
     if checkpoints is None:
-        return set(range(epochs + 1))
+        return set(range(epochs + 1)) if used else {epochs}
+    if not used:
+        raise ValueError("checkpoints has no effect without validation or learning_curve")
     if not isinstance(checkpoints, Iterable):
         raise ValueError(f"checkpoints must be a list of epochs, not {checkpoints!r}")
     chosen = {whole_number("each of checkpoints", epoch, 0) for epoch in checkpoints} | {0, epochs}

@@ -1,22 +1,13 @@
 """The chapter's closed-form portfolio rule, for one period and for a whole sample."""
 
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numba
 import numpy as np
 
-from e2e_lib._inputs import (
-    Default,
-    Floats,
-    checked_cost,
-    finite_array,
-    in_order,
-    labels_of,
-    positive,
-)
+from e2e_lib._inputs import Floats, finite_array, in_order, labels_of, positive
 
-COST, GAMMA, SIGMA = Default(5e-4), Default(20), Default(0.03)
+COST, GAMMA, SIGMA = 5e-4, 20.0, 0.03
 
 
 def mv_layer(mu: Any, w_prev: Any, kappa: Any, gamma: Any = GAMMA, sigma: Any = SIGMA) -> Any:
@@ -51,7 +42,17 @@ def mv_layer(mu: Any, w_prev: Any, kappa: Any, gamma: Any = GAMMA, sigma: Any = 
     >>> round(float(mv_layer(0.0018, w_prev=0.5, kappa=0)), 6)
     0.1
     """
-    given = {"mu": mu, "w_prev": w_prev, "kappa": kappa, "gamma": gamma, "sigma": sigma}
+    (mu, w_prev, kappa, gamma, sigma), template = _matched(
+        mu=mu, w_prev=w_prev, kappa=kappa, gamma=gamma, sigma=sigma
+    )
+    weights = (mu + 2 * kappa * w_prev) / (gamma * sigma**2 + 2 * kappa)
+    return (
+        weights if template is None or weights.shape != template.shape else 0 * template + weights
+    )
+
+
+def _matched(**given: Any) -> tuple[Any, Any]:
+    """The arguments as checked arrays or tensors, and a pandas object to copy labels from."""
     # Labelled arguments follow the first of the largest, and unlabelled ones are in its order.
     labelled = [value for value in given.values() if labels_of(value) is not None]
     template: Any = max(labelled, key=np.ndim, default=None)
@@ -70,15 +71,12 @@ def mv_layer(mu: Any, w_prev: Any, kappa: Any, gamma: Any = GAMMA, sigma: Any = 
             raise ValueError(f"{name} must not be negative, but holds {values[name].min()}")
     if (values["gamma"] * values["sigma"] ** 2 + 2 * values["kappa"] == 0).any():
         raise ValueError("gamma * sigma**2 + 2 * kappa is zero, so nothing limits the weight")
-
-    if tensors:
-        like = next(iter(tensors.values())).detach() * 1.0  # a floating type, even for integers
-        values = {name: like.new_tensor(value.copy()) for name, value in values.items()} | tensors
-    mu, w_prev, kappa, gamma, sigma = values.values()
-    weights = (mu + 2 * kappa * w_prev) / (gamma * sigma**2 + 2 * kappa)
-    if tensors or template is None or weights.shape != template.shape:
-        return weights
-    return 0 * template + weights
+    if not tensors:
+        return values.values(), template
+    like = next(iter(tensors.values())).detach() * 1.0  # a floating type, even for integers
+    return (
+        {name: like.new_tensor(x.copy()) for name, x in values.items()} | tensors
+    ).values(), None
 
 
 def _check_shapes(shapes: dict[str, tuple[int, ...]]) -> None:
@@ -92,31 +90,33 @@ def _check_shapes(shapes: dict[str, tuple[int, ...]]) -> None:
         raise ValueError(f"the shapes do not match: {listed}")
 
 
-@dataclass(frozen=True)
-class Rule:
-    """`mv_layer` as a filter in time, ``w[t] = gain * mu[t] + carry * w[t - 1]``, and its cost."""
+class Rule(NamedTuple):
+    """The settings of `mv_layer`, to apply period after period."""
 
-    gain: float
-    carry: float
-    cost: float
+    kappa: float
+    gamma: float
+    sigma: float
 
     @classmethod
     def named(cls, name: str, cost: float, gamma: float, sigma: float) -> "Rule":
         """The rule "mv", which smooths with ``kappa = cost``, or "ppp", which does not smooth."""
         if name not in ("mv", "ppp"):
             raise ValueError(f'policy must be "mv", "ppp" or a PortfolioLayer, not {name!r}')
-        cost, gamma, sigma = checked_cost(cost), positive("gamma", gamma), positive("sigma", sigma)
-        # The rule is linear, so its response to each input alone defines it.
-        gain, carry = mv_layer([1, 0], [0, 1], cost if name == "mv" else 0, gamma, sigma)
-        return cls(float(gain), float(carry), cost)
+        return cls(cost * (name == "mv"), positive("gamma", gamma), positive("sigma", sigma))
+
+    def response(self) -> Floats:
+        """The rule is linear: ``w[t] = gain * mu[t] + carry * w[t - 1]``. These are the two."""
+        return mv_layer([1, 0], [0, 1], *self)
 
     def rollout(self, mu: Floats) -> Floats:
         """Weights (T, N) from forecasts (T, N), starting from no holdings."""
-        return _filter(np.ascontiguousarray(mu), self.gain, self.carry)
+        return _filter(np.ascontiguousarray(mu), *self.response())
 
-    def trading_cost(self, trades: Any) -> Any:
-        """Costs (...) of weight changes (..., N), as an array or a tensor."""
-        return self.cost * abs(trades).sum(-1)
+    def as_layer(self, names: int) -> Any:
+        """The `PortfolioLayer` that chooses the same weights."""
+        from e2e_lib.optimise.portfolio import PortfolioLayer
+
+        return PortfolioLayer(None, np.full(names, self.sigma**2), self.gamma, self.kappa)
 
 
 @numba.njit(cache=True)

@@ -5,8 +5,17 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from e2e_lib import PortfolioLayer, char_panel, mv_layer, run
-from e2e_lib.evaluate.backtest import backtest
+from e2e_lib import (
+    PortfolioLayer,
+    backtest,
+    char_panel,
+    least_squares,
+    mv_layer,
+    rebalance,
+    run,
+    sharpe,
+)
+from tests.learn.plain_loop import changing_market
 
 PANEL = char_panel(seed=5, T=40, N=8)
 B = np.array([0.0004, 0.001, 0, -0.0003])
@@ -53,7 +62,7 @@ def test_a_layer_is_charged_its_own_linear_and_quadratic_costs():
     )
 
 
-@pytest.mark.parametrize("setting", [{"cost": 5e-4}, {"gamma": 20}, {"sigma": 0.02}])
+@pytest.mark.parametrize("setting", [{"gamma": 20}, {"sigma": 0.02}])
 def test_a_setting_that_a_layer_would_override_is_refused(setting):
     with pytest.raises(ValueError, match=f"{next(iter(setting))} cannot be given"):
         run(B, **PANEL, policy=independent_names(), **setting)
@@ -90,7 +99,7 @@ def test_labelled_inputs_are_matched_by_asset_and_put_in_date_order():
         ({"b": [np.nan, 0, 0, 0]}, r"b\[0\]"),
         ({"b": torch.nn.Linear(4, 2)}, "must map"),
         ({"b": torch.nn.Linear(3, 1)}, "failed on X"),
-        ({"X": PANEL["X"] * np.nan}, r"X\[0, 0, 0\]"),
+        ({"X": PANEL["X"] * np.nan}, r"X\[0, 0\]"),
         ({"R": PANEL["R"][1:]}, "shapes"),
         ({"R": PANEL["R"] * 100}, "percentages"),
         ({"R": 50 * (1 + PANEL["R"]).cumprod(axis=0)}, "prices"),
@@ -114,3 +123,72 @@ def test_dated_returns_are_annualised_at_their_own_frequency():
     monthly = pd.DataFrame(R, pd.period_range("2010-01", periods=60, freq="M"))
     b = [0, 1e-3, 0, 0]
     assert run(b, X, monthly, tradeable) == run(b, X, R, tradeable, periods_per_year=12)
+    assert sharpe(backtest(b, X, monthly, tradeable).net) == run(b, X, monthly, tradeable)["net"]
+
+
+def test_a_cost_beside_a_layer_is_charged_but_not_optimised():
+    layer = independent_names(kappa=0.01, cost=1e-4)
+    own, charged = (backtest(B, **PANEL, policy=layer, cost=cost) for cost in (None, 0.002))
+    np.testing.assert_array_equal(charged.weights, own.weights)
+    assert charged.net == pytest.approx(own.gross - 0.002 * own.turnover)
+
+
+@given(st.integers(0, 99), st.booleans())
+def test_the_rule_sells_a_masked_name_and_trades_from_what_is_left(seed, drift):
+    X, R, tradeable = changing_market(20, 8, seed)[0].values()
+    result, held = backtest(B, X, R, tradeable, cost=0.002, drift=drift), np.zeros(8)
+    for t, r in enumerate(np.nan_to_num(R)):
+        weights = tradeable[t] * mv_layer(np.nan_to_num(X[t]) @ B, held, 0.002)
+        assert result.weights[t] == pytest.approx(weights, abs=1e-12)
+        assert result.net[t] == pytest.approx(weights @ r - 0.002 * abs(weights - held).sum())
+        held = weights * (1 + r) / (1 + weights @ r) if drift else weights
+
+
+def labelled_market():
+    """A changing market with labels, and each month's layer over that month's names alone."""
+    X, R, tradeable = changing_market(30, 8)[0].values()
+    dates, names = pd.date_range("2020", periods=30, freq="ME"), pd.Index(list("abcdefgh"))
+    rows = pd.MultiIndex.from_product([dates, names], names=["date", "name"])
+    variance = pd.Series(np.linspace(1e-3, 2e-3, 8), names)
+    settings = {"cost": 3e-4, "lower": 0, "b": 1}
+    whole = PortfolioLayer(None, variance.to_numpy(), A=np.ones(8), **settings)
+    layers = {
+        date: PortfolioLayer(None, variance[present][::-1], A=np.ones(present.sum()), **settings)
+        for date, present in zip(dates, tradeable, strict=True)
+    }
+    long = pd.DataFrame(X.reshape(-1, 4), rows, list("wxyz")).dropna()
+    tables = long, pd.DataFrame(R, dates, names), pd.DataFrame(tradeable, dates, names)
+    return (X, R, tradeable, whole), (*tables, layers)
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        lambda X: X.sample(frac=1, random_state=0),
+        lambda X: X.swaplevel(),
+        lambda X: X.to_xarray().to_dataarray("signal").sortby("name", ascending=False),
+    ],
+    ids=["shuffled rows", "name first", "DataArray"],
+)
+def test_labels_decide_the_match_and_stay_on_the_result(form):
+    (*arrays, whole), (X, R, mask, layers) = labelled_market()
+    panel = form(X), R.iloc[::-1, [3, 1, 0, 2, 7, 6, 5, 4]], mask.iloc[:, ::-1]
+    b = least_squares(*panel)
+    assert b[list("wxyz")].to_numpy() == pytest.approx(least_squares(*arrays))
+    result = backtest(b[::-1], *panel, policy=layers, drift=True)
+    expected = backtest(b.to_numpy(), *arrays, policy=whole, drift=True)
+    np.testing.assert_allclose(result.weights[R.columns], expected.weights, atol=1e-10)
+    pd.testing.assert_series_equal(result.net, pd.Series(expected.net, R.index), check_freq=False)
+    np.testing.assert_allclose(rebalance(R, result.weights, 3e-4).net, result.net)
+
+
+def test_what_a_label_lacks_is_named():
+    _, (X, R, mask, layers) = labelled_market()
+    with pytest.raises(ValueError, match="X of 'a' on 2020-01-31 is missing"):
+        run(B, X.iloc[1:], R, mask)
+    with pytest.raises(ValueError, match=r"policy has no entry for.*2020-01-31"):
+        run(B, X, R, mask, policy=dict(list(layers.items())[1:]))
+    with pytest.raises(ValueError, match="lacks tradeable"):
+        run(B, X, R, mask, policy=layers[mask.sum(axis=1).idxmin()])
+    with pytest.raises(ValueError, match="one for each of 30 periods"):
+        run(B, X, R, mask, policy=list(layers.values())[1:])

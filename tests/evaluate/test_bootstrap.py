@@ -22,10 +22,11 @@ def test_runs_recover_the_standard_error_of_an_autoregression():
     assert (high - low) / 2 == pytest.approx(1.96 / (1 - 0.7) / 20_000**0.5, rel=0.15)
 
 
-def test_intervals_cover_the_truth_about_as_often_as_promised():
-    samples = np.random.default_rng(2).standard_normal((400, 500))
-    _, low, high = block_bootstrap(samples, draws=300, level=0.9)
-    assert 0.83 < np.mean((low < 0) & (high > 0)) < 0.94
+@pytest.mark.parametrize(("periods", "level"), [(24, 0.95), (60, 0.95), (400, 0.9)])
+def test_intervals_cover_the_truth_as_often_as_promised(periods, level):
+    samples = np.random.default_rng(2).standard_normal((periods, 2000))
+    _, low, high = block_bootstrap(samples, draws=1000, level=level)
+    assert np.mean((low < 0) & (high > 0)) == pytest.approx(level, abs=0.02)
 
 
 @given(periods=st.integers(4, 60), seed=st.integers(0, 99))
@@ -50,6 +51,7 @@ def test_the_seed_matters_and_the_order_of_dated_rows_does_not():
         (NOISE, {"block": 2000}, "half of the 2500"),
         (NOISE, {"level": 95}, "level"),
         (NOISE, {"draws": 10**8}, "limit"),
+        (NOISE, {"statistic": lambda rows: np.eye(500)}, "250,000 values exceed the limit"),
         (NOISE, {"statistic": lambda rows: np.nan}, "statistic"),
     ],
 )

@@ -6,7 +6,15 @@ import pytest
 import torch
 from scipy import stats
 
-from e2e_lib import PortfolioLayer, char_panel, compare, mean_interval, run, train_decision
+from e2e_lib import (
+    PortfolioLayer,
+    char_panel,
+    compare,
+    least_squares,
+    mean_interval,
+    run,
+    train_decision,
+)
 from e2e_lib.course.experiment import METHODS, all_names
 from e2e_lib.evaluate.compare import ALIGNED
 
@@ -105,3 +113,15 @@ def test_an_interval_counts_no_missing_sample():
     for samples in ([1.0, 2.0, np.nan], [1.0]):
         with pytest.raises(ValueError, match="samples"):
             mean_interval(samples)
+
+
+def test_a_method_that_edits_its_panel_spoils_no_other_and_the_first_is_the_baseline():
+    def flipping(panel):
+        panel["X"] *= -1
+        return least_squares(**panel)
+
+    methods = {"flips": flipping, "plain": lambda panel: least_squares(**panel)}
+    result = compare(methods, lambda seed: char_panel(seed, T=60, N=10), pairs=3)
+    np.testing.assert_allclose(result.fits["plain"][0], least_squares(**char_panel(0, 60, 10)))
+    gap = result.differences().loc["Net Sharpe", "plain"]
+    assert gap.tolist() == result.gaps("flips").loc["plain", ["mean", "low", "high"]].tolist()

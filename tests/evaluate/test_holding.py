@@ -69,6 +69,12 @@ def test_drift_matches_by_label_and_names_bad_input():
             drift(weights, rows)
 
 
+def test_selling_in_a_suspension_does_not_dodge_its_loss():
+    returns = pd.DataFrame({"halted": [0.0] + [np.nan] * 30 + [-0.4], "open": 0.001})
+    weights = pd.DataFrame({"halted": [1.0, 0.0]}, [0, 20])
+    assert (1 + rebalance(returns, weights).gross).prod() == pytest.approx(0.6)
+
+
 def test_an_asset_cannot_be_held_before_it_is_listed():
     returns = pd.DataFrame({"old": [0.01, -0.02, 0.01], "new": [np.nan, 0.03, -0.01]})
     weights = pd.DataFrame({"old": [0.5, 0.5], "new": [0.5, 0.5]})

@@ -1,3 +1,4 @@
+import cvxpy as cp
 import numpy as np
 import pandas as pd
 import pytest
@@ -5,9 +6,19 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.stats import multivariate_normal
 from skfolio.moments import EWCovariance
+from skfolio.optimization import MeanRisk
 from sklearn.covariance import LedoitWolf
 
-from e2e_lib import forecast_covariance, sample_covariance, walk_forward
+from e2e_lib import (
+    Strategy,
+    WalkForward,
+    forecast_covariance,
+    min_variance,
+    rebalance,
+    sample_covariance,
+    sharpe,
+    walk_forward,
+)
 
 EQUAL, SAMPLE = {"equal": "equal"}, {"sample": sample_covariance}
 LONG_SHORT = {"lower": -np.inf, "upper": np.inf}
@@ -80,15 +91,17 @@ def test_a_late_listing_is_admitted_after_a_full_window():
     assert result.log_likelihood["sample"].notna().all()
 
 
-def test_a_delisted_asset_keeps_its_last_value_and_is_then_sold():
+def test_a_delisted_asset_keeps_its_last_value_and_is_given_up_after_a_third_of_a_year():
     returns = market()
-    returns.iloc[190:, 0] = np.nan
+    returns.iloc[165:, 0] = np.nan
     result = walk_forward(returns, every_kind(), window=60, every=20)
-    for weights in result.weights.values():
-        assert weights.index[weights["A"] > 0][-1] == returns.index[180]
-    assert result.net.notna().all(axis=None)
-    marginal = multivariate_normal(cov=returns.iloc[120:180, 1:].cov())
-    expected = marginal.logpdf(returns.iloc[195, 1:])
+    for name, weights in result.weights.items():
+        assert weights.index[weights["A"] > 0][-1] == returns.index[240]
+        np.testing.assert_allclose(weights.sum(axis=1), 1)
+        np.testing.assert_allclose(rebalance(returns, weights).net, result[name].net)
+    expected = multivariate_normal(cov=returns.iloc[120:180, 1:].cov()).logpdf(
+        returns.iloc[195, 1:]
+    )
     assert result.log_likelihood.loc[returns.index[195], "sample"] == pytest.approx(expected)
 
 
@@ -104,10 +117,11 @@ def test_a_back_filled_asset_is_named_and_never_held_on_its_flat_stretch():
 
 def test_a_window_that_is_mostly_flat_does_not_make_an_asset_look_safe():
     returns = market()
-    returns.iloc[:75, 2] = 0
-    result = walk_forward(returns, SAMPLE, window=60, every=20)
+    returns.iloc[100:160, 2] = 0
+    with pytest.warns(UserWarning, match="'C'"):
+        result = walk_forward(returns, SAMPLE, window=60, every=20)
     assert result.weights["sample"]["C"].max() < 0.4
-    assert result.left_out["Reason"].tolist() == ["flat for most of the window"]
+    assert result.left_out["Reason"].tolist() == ["flat for too long, as if back-filled"]
 
 
 def test_holidays_do_not_hide_a_back_filled_stretch():
@@ -134,7 +148,7 @@ def test_thin_trading_and_a_missing_day_do_not_evict_an_asset():
 
 def test_an_asset_that_is_mostly_gaps_does_not_thin_the_others_window():
     returns = market()
-    returns.iloc[2::2, 1] = np.nan
+    returns.iloc[np.arange(300) % 5 > 0, 1] = np.nan
     result = walk_forward(returns, SAMPLE, window=60, every=20)
     assert result.left_out[["Asset", "Reason"]].to_numpy().tolist() == [["B", "too many gaps"]]
 
@@ -200,6 +214,10 @@ def test_intervals_find_a_real_gap_and_no_false_one():
         ({"x": lambda window: np.eye(2)}, {}, "'x' on 2001-12-19.*shape"),
         ({"x": lambda window: window.var()}, {}, "sum to"),
         ({"x": lambda window: np.ones((3, 3))}, {}, "'x' on 2001-12-19"),
+        ({"x": Strategy(lambda history, held: {"D": 1})}, {}, r"labels.*\['D'\]"),
+        ({"x": Strategy(lambda history, held: history.cov())}, {}, "gives weights"),
+        ({"x": Strategy(lambda history, held, risk: held, "equal")}, {}, "not a covariance"),
+        (EQUAL, {"upper": 0.2}, "do not allow"),
         (SAMPLE, {"window": 3}, "3 assets from 3 periods"),
         (SAMPLE, {"window": 400}, "has 300.*window=400"),
         (SAMPLE, {"every": 0}, "every"),
@@ -213,3 +231,105 @@ def test_intervals_find_a_real_gap_and_no_false_one():
 def test_bad_input_is_named(estimators, options, message):
     with pytest.raises(ValueError, match=message):
         walk_forward(market(), estimators, **options)
+
+
+def closed(returns, closures):
+    """The same prices, seen only when their markets are open."""
+    prices = (1 + returns).cumprod()
+    for first, length, asset in closures:
+        prices.iloc[first : first + length, asset] = np.nan
+    return prices, (prices / prices.ffill().shift() - 1).iloc[1:]
+
+
+@settings(max_examples=25, deadline=None)
+@given(st.lists(st.tuples(st.integers(70, 200), st.integers(1, 28), st.integers(0, 1)), max_size=3))
+def test_a_closed_market_is_never_taken_for_a_delisting(closures):
+    prices, returns = closed(market(), closures)
+    hold = Strategy(lambda history, held: held if held.name > returns.index[60] else {"A": 0.5})
+    result = walk_forward(returns, EQUAL | {"hold": hold}, window=60, every=7)
+    if "too many gaps" not in result.left_out["Reason"].tolist():
+        assert (result.weights["equal"] > 0.15).all(axis=None)
+        gain = prices["A"].iloc[-1] / prices["A"].iloc[60] - 1
+        assert (1 + result.gross["hold"]).prod() - 1 == pytest.approx(gain / 2)
+
+
+def test_a_loss_over_a_suspension_of_any_length_is_borne():
+    returns = market(400) / 1000
+    returns.iloc[100:300, 0], returns.iloc[300, 0] = np.nan, -0.6
+    result = walk_forward(returns, EQUAL, window=60, every=20)
+    assert (1 + result.gross["equal"]).prod() == pytest.approx(0.8, abs=0.002)
+
+
+def test_stocks_beside_a_coin_are_all_held_and_the_filter_runs_once():
+    weekends = [(first, 2, asset) for first in range(5, 700, 7) for asset in (0, 1)]
+    prices, returns = closed(market(700, "D"), [*weekends, (400, 1, 0), (451, 1, 2)])
+    calls = []
+
+    def one_pass(history, at, horizon):
+        calls.append((history, horizon))
+        return forecast_covariance(history, at, horizon=horizon)
+
+    result = walk_forward(returns, EQUAL | {"filter": one_pass})
+    np.testing.assert_allclose(result.weights["equal"], 1 / 3)
+    ((history, horizon),) = calls
+    np.testing.assert_allclose(history, prices.dropna().pct_change().loc[history.index])
+    assert (horizon, result.periods_per_year) == (21, 365)
+
+
+def test_minimum_variance_is_one_strategy_among_others():
+    seen = []
+
+    def by_hand(history, held):
+        seen.append((history.index[-1], held))
+        return min_variance(history.tail(60).cov())
+
+    def given_risk(history, held, covariance):
+        np.testing.assert_allclose(covariance, 20 * history.tail(60).cov())
+        return min_variance(covariance)
+
+    mine = {"hand": Strategy(by_hand), "risk": Strategy(given_risk, sample_covariance)}
+    returns = market()
+    result = walk_forward(returns, SAMPLE | mine, window=60, every=20)
+    for name in mine:
+        np.testing.assert_allclose(result.net[name], result.net["sample"])
+    np.testing.assert_array_equal(result.log_likelihood["risk"], result.log_likelihood["sample"])
+    last, held = seen[1]
+    grown = result.weights["hand"].iloc[0] * (1 + returns[60:80]).prod()
+    assert (last, held.name) == tuple(returns.index[79:81])
+    np.testing.assert_allclose(held, grown / grown.sum())
+
+
+def test_limits_move_a_rule_to_the_nearest_portfolio_within_them():
+    wanted, w = np.array([0.9, 0.3, -0.2]), cp.Variable(3)
+    cp.Problem(cp.Minimize(cp.sum_squares(w - wanted)), [w <= 0.5, cp.sum(w) == 1]).solve()
+    free, capped = (walk_forward(market(), {"x": lambda _: wanted}, upper=u) for u in (None, 0.5))
+    np.testing.assert_allclose(free.weights["x"].iloc[0], wanted)
+    np.testing.assert_allclose(capped.weights["x"].iloc[0], w.value, atol=1e-6)
+
+
+def test_skfolio_sees_the_assets_names():
+    result = walk_forward(market(), {"x": MeanRisk(linear_constraints=["A <= 0.1"])})
+    np.testing.assert_allclose(result.weights["x"]["A"], 0.1, atol=1e-5)
+
+
+def test_the_filter_keeps_its_history_inside_a_function_unless_that_cuts_it():
+    returns = market()
+    rivals = {
+        "whole": lambda r: forecast_covariance(r),
+        "cut": lambda r: forecast_covariance(r[-30:]),
+    }
+    weights = walk_forward(returns, rivals, window=60, every=200).weights
+    for name, first in (("whole", 0), ("cut", 230)):
+        expected = min_variance(forecast_covariance(returns[first:260]))
+        np.testing.assert_allclose(weights[name].iloc[1], expected)
+
+
+def test_records_regroup_and_undated_ones_keep_their_frequency():
+    cash = Strategy(lambda history, held: {})
+    result = walk_forward(market().to_numpy(), EQUAL | SAMPLE | {"cash": cash}, window=60)
+    again = WalkForward.of({name: result[name] for name in ["equal", "sample"]})
+    assert sharpe(result.net["equal"]) == pytest.approx(result.summary().loc["equal", "Net Sharpe"])
+    pd.testing.assert_series_equal(
+        again.summary()["Net Sharpe"], result.summary()["Net Sharpe"][:2]
+    )
+    assert ("Net Sharpe", "cash") not in result.differences(draws=20).index

@@ -51,3 +51,12 @@ def test_prices_are_refused_and_labelled_weights_are_matched():
     for weights in (table**2, table[["a"]] ** 2):
         found = least_squares(X, table, weights=weights.iloc[::-1, ::-1])
         assert found == pytest.approx(least_squares(X, R, weights=weights.to_numpy()))
+
+
+def test_a_panel_can_be_unpacked_and_a_mask_may_change_by_period():
+    assert least_squares(X=X, R=R, tradeable=TRADEABLE) == pytest.approx(
+        least_squares(X, R, TRADEABLE)
+    )
+    mask = np.random.default_rng(0).random(R.shape) < 0.7
+    found = least_squares(np.where(mask[..., None], X, np.nan), np.where(mask, R, np.nan), mask)
+    assert found == pytest.approx(np.linalg.lstsq(X[mask], R[mask])[0])

@@ -6,9 +6,9 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from benchmarks.trainer import plain_loop
 from e2e_lib import PortfolioLayer, char_panel, least_squares, run, train_decision
 from e2e_lib.evaluate.backtest import backtest
+from tests.learn.plain_loop import changing_market, layer_loop, plain_loop
 
 PANEL = char_panel(seed=4, T=130, N=12)
 START = np.array([0.001, 0.0005, -0.0002, 0.0003])
@@ -68,11 +68,17 @@ def test_a_linear_module_trains_as_coefficients_do(policy):
     assert module.theta.tolist() == pytest.approx(1000 * expected, abs=1e-6)
 
 
-def test_training_through_a_layer_follows_finite_differences_of_the_backtest():
-    policy = layer(cost=3e-4, kappa=0.01, lower=-0.04, upper=0.04, A=np.ones((1, 6)), b=[0])
-
+@pytest.mark.parametrize(
+    "market",
+    [
+        PANEL | {"policy": layer(cost=3e-4, kappa=0.01, upper=0.04, A=np.ones(6), b=0)},
+        PANEL | {"policy": layer(kappa=0.01), "cost": 1e-3, "drift": True},
+        changing_market(130, 8)[0] | {"drift": True},
+    ],
+)
+def test_training_follows_finite_differences_of_the_backtest(market):
     def loss(theta):
-        net = backtest(theta / 1000, **PANEL, policy=policy).net
+        net = backtest(theta / 1000, **market).net
         return -net.mean() / net.std(ddof=1)
 
     theta = torch.tensor(1000 * START)
@@ -81,7 +87,7 @@ def test_training_through_a_layer_follows_finite_differences_of_the_backtest():
         at = theta.numpy()
         theta.grad = torch.tensor([(loss(at + h) - loss(at - h)) / 2e-7 for h in 1e-7 * np.eye(4)])
         adam.step()
-    fit = train_decision(**PANEL, init=START, policy=policy, epochs=5, window=130)
+    fit = train_decision(**market, init=START, epochs=5, window=130)
     assert 1000 * fit == pytest.approx(theta.numpy(), abs=1e-5)
 
 
@@ -156,14 +162,14 @@ def test_early_stopping_makes_the_chapters_choices_and_refits():
         ({"init": START[:3]}, "init must have shape"),
         ({"init": np.zeros(4)}, "zero variance in every window of epoch 1"),
         ({"init": Linear(np.zeros(4))}, "zero variance"),
-        ({"init": Linear(START * np.nan)}, "not finite"),
+        ({"init": Linear(START * np.nan)}, "must be finite"),
         ({"init": torch.nn.Identity()}, "no trainable parameter"),
         ({"X": PANEL["X"][..., :1], "init": [0.001]}, "nothing to train"),
         ({"R": PANEL["R"] * np.nan}, r"R\[0, 0\]"),
         ({"tradeable": PANEL["tradeable"].astype(int)}, "boolean mask"),
-        ({"policy": layer(cost=1)}, "zero variance"),
+        ({"policy": layer(cost=0.05)}, "zero variance"),
         ({"policy": layer(lower=0.1, upper=0.1)}, "gradient is zero"),
-        ({"policy": layer(), "cost": 5e-4}, "cost cannot be given"),
+        ({"policy": layer(), "gamma": 5}, "gamma cannot be given"),
     ],
 )
 def test_bad_input_is_named(change, message):
@@ -186,3 +192,21 @@ def test_training_does_not_depend_on_the_characteristics_units(policy):
         train_decision(x, R, tradeable, least_squares, policy, ridge=0.01) for x in (X, X * scale)
     )
     assert scaled * scale == pytest.approx(plain, rel=1e-5)
+
+
+@settings(max_examples=4, deadline=None)
+@given(st.integers(0, 99), st.integers(5, 12))
+def test_a_changing_universe_with_drift_trains_as_a_loop_of_public_calls_does(seed, N):
+    panel, layers = changing_market(45, N, seed)
+    shared = {"init": START, "window": 20, "epochs": 2}
+    expected = layer_loop(panel["X"], panel["R"], layers=layers, **shared)
+    fit = train_decision(**panel, **shared, policy=layers, drift=True)
+    assert fit == pytest.approx(expected, abs=1e-9)
+
+
+@pytest.mark.parametrize("size", [1e-9, 0.05, 1, 1e4])
+def test_a_start_of_any_size_is_trained(size):
+    panel = char_panel(T=600)
+    fit, usual = (train_decision(**panel, init=[b, 0, 0, 0]) for b in (size, 1e-3))
+    assert fit / size == pytest.approx(usual / 1e-3, rel=1e-4)
+    assert fit.argmax() == 1

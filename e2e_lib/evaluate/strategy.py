@@ -1,0 +1,131 @@
+"""What `walk_forward` runs, and how each kind of estimator becomes one."""
+
+import copy
+import inspect
+from collections.abc import Callable, Iterator, Mapping
+from itertools import groupby
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from e2e_lib._inputs import Floats, finite_array, in_order
+from e2e_lib.evaluate.universe import Choice, Universe
+
+# One call of a one-pass estimator returns at most this many numbers (400 MB).
+MAX_STACK = 50_000_000
+
+
+class Strategy(NamedTuple):
+    """A trading rule for `walk_forward`, called at each rebalancing in date order.
+
+    Parameters
+    ----------
+    trade : function
+        ``trade(history, held)`` gives the new weights. ``history`` is a table without gaps of
+        all the earlier returns that the admitted assets share. ``held`` is a Series of their
+        weights now, after drift, and ``held.name`` is the date. The weights need not sum to
+        one: the rest is cash, which earns nothing. A Series or dict may leave assets out.
+    risk : estimator, optional
+        Any covariance estimator that `walk_forward` accepts. Its forecast for the periods up to
+        the next rebalancing is then passed as a third argument, and is scored. Strategies that
+        are given the same estimator share its work.
+
+    Examples
+    --------
+    Buy the five funds that did best last year, and keep half in cash:
+
+    >>> from e2e_lib import load_etfs, walk_forward
+    >>> def winners(history, held):
+    ...     return pd.Series(0.1, history.tail(252).mean().nlargest(5).index)
+    >>> result = walk_forward(load_etfs(), {"Winners": Strategy(winners)})
+    >>> float(result.weights["Winners"].iloc[-1].sum())
+    0.5
+    """
+
+    trade: Callable[..., Any]
+    risk: Any = None
+
+
+def check_estimator(name: Any, estimator: Any) -> None:
+    """Refuse what `estimates` could not call, before any work is done."""
+    if inspect.isclass(estimator):
+        raise ValueError(f"estimator {name!r} is a class: pass {estimator.__name__}()")
+    if not (_is_equal(estimator) or hasattr(estimator, "fit") or callable(estimator)):
+        raise ValueError(
+            f"estimator {name!r} must be 'equal', a Strategy, a function of a window of returns, "
+            f"or an object with fit() and covariance_, not {estimator!r}"
+        )
+
+
+def estimates(estimator: Any, universe: Universe, choices: list[Choice]) -> Iterator[Floats]:
+    """Yield one period's covariance matrix, or a vector of weights, for each choice of assets."""
+    options = inspect.signature(estimator).parameters if callable(estimator) else ()
+    if "at" in options:
+        yield from _one_pass(estimator, universe, choices, "horizon" in options)
+        return
+    for choice in choices:
+        if _is_equal(estimator):
+            yield np.full(len(choice.assets), 1 / len(choice.assets))
+            continue
+        window = universe.recent(choice)
+        assets = window.columns
+        result = _fit(estimator, window) if hasattr(estimator, "fit") else estimator(window)
+        result = checked_result(result, assets)
+        if result.ndim == 1 and abs(result.sum() - 1) > 1e-6:
+            raise ValueError(
+                f"it gave weights that sum to {result.sum():.6g}, not 1, as only a Strategy may"
+            )
+        yield result
+
+
+def checked_result(result: Any, assets: pd.Index) -> Floats:
+    """Weights or a matrix as an array in the order of `assets`. A weight left out is zero."""
+    result = pd.Series(result, dtype=float) if isinstance(result, Mapping) else result
+    if isinstance(result, pd.DataFrame | pd.Series):
+        positions = pd.RangeIndex(len(assets))
+        if set(assets) == set(positions) or not all(map(positions.equals, result.axes)):
+            if result.ndim == 1:
+                result = result[result != 0]
+                result = result.reindex(result.index.union(assets, sort=False), fill_value=0)
+            for axis in range(result.ndim):
+                result = in_order("its result", result, assets, axis)
+    array = finite_array("its result", result)
+    if array.size == len(assets) == 1 and array.ndim == 0:
+        return array.reshape(1, 1)
+    if array.shape not in ((len(assets),), (len(assets), len(assets))):
+        raise ValueError(f"its result has shape {array.shape}, but there are {len(assets)} assets")
+    return array
+
+
+def _is_equal(estimator: Any) -> bool:
+    return isinstance(estimator, str) and estimator == "equal"
+
+
+def _fit(estimator: Any, window: pd.DataFrame) -> Any:
+    # A fresh copy carries nothing from one window to the next, and spares the caller's.
+    fitted = copy.deepcopy(estimator)
+    fitted.fit(window)
+    for attribute in ("covariance_", "weights_"):
+        if hasattr(fitted, attribute):
+            return getattr(fitted, attribute)
+    raise ValueError("fit() set neither covariance_ nor weights_")
+
+
+def _one_pass(
+    estimator: Any, universe: Universe, choices: list[Choice], has_horizon: bool
+) -> Iterator[Floats]:
+    """Make one call for each run of dates that share their assets and their history."""
+    for _, same in groupby(choices, lambda c: (c.assets.tobytes(), c.since)):
+        run = list(same)
+        options = {"horizon": run[0].horizon} if has_horizon else {}
+        most = max(1, MAX_STACK // len(run[0].assets) ** 2)
+        for first in range(0, len(run), most):
+            batch = run[first : first + most]
+            history = universe.history_of(batch[-1])
+            assets = history.columns
+            stack = estimator(history, at=universe.table.index[[c.row for c in batch]], **options)
+            if len(stack) != len(batch):
+                raise ValueError(f"it gave {len(stack)} results for {len(batch)} dates")
+            for result in stack:
+                yield checked_result(result, assets) / options.get("horizon", 1)
