@@ -1,22 +1,38 @@
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 from sklearn.covariance import LedoitWolf
 
-from benchmarks.covariance import factor_market
 from e2e_lib import (
     forecast_covariance,
     load_etfs,
     load_portfolios,
     load_stocks,
     min_variance,
+    shared_dates,
     walk_forward,
 )
-from e2e_lib.risk.filter.correlation import _distance_and_log_det
+from e2e_lib.risk.filter.calibration import Calibration, _solve_for_ones
+from e2e_lib.risk.filter.correlation import Shocks, _distance_and_log_det
 
 seeds = st.integers(0, 10_000)
+
+
+def factor_market(periods, assets, seed=0):
+    """A market and its sectors, with fat tails and volatilities that wander."""
+    rng = np.random.default_rng(seed)
+    sectors = max(3, assets // 25)
+    log_scale = 0.25 * rng.normal(size=(periods, 2 + sectors + assets))
+    for t in range(1, periods):
+        log_scale[t] = 0.98 * log_scale[t - 1] + np.sqrt(1 - 0.98**2) * log_scale[t]
+    shocks = rng.standard_t(5, log_scale[:, 1:].shape) * np.exp(log_scale[:, 1:] + log_scale[:, :1])
+    market, sector, own = np.split(shocks, [1, 1 + sectors], axis=1)
+    common = 0.007 * market * rng.normal(1, 0.3, assets)
+    common += 0.005 * sector[:, rng.integers(sectors, size=assets)]
+    return np.expm1(common + 0.010 * own * rng.lognormal(0, 0.3, assets))
 
 
 def misses(returns, rows):
@@ -37,10 +53,15 @@ def test_recovers_a_constant_covariance():
     loadings = 0.006 * rng.normal(0.7, 1, (6, 2))
     truth = loadings @ loadings.T + np.diag(rng.uniform(0.005, 0.02, 6) ** 2)
     returns = rng.multivariate_normal(np.zeros(6), truth, 4000)
-    mean = forecast_covariance(returns, at=range(1000, 4000, 20)).mean(axis=0)
+    forecasts = forecast_covariance(returns, at=range(1000, 4000, 20))
     # The eigenvalues bound the error in the variance of every portfolio. Even the sample
-    # covariance of these rows is 9% off in its worst direction.
-    assert np.linalg.eigvals(np.linalg.solve(truth, mean)).real == pytest.approx(1, abs=0.15)
+    # covariance of these rows is 9% off in its worst direction, and the prior, which never fades,
+    # adds as much again to the least variance.
+    ratio = np.linalg.solve(truth, forecasts.mean(axis=0))
+    assert np.linalg.eigvals(ratio).real == pytest.approx(1, abs=0.2)
+    weights = min_variance(forecasts, -np.inf, np.inf)
+    true, said = (np.einsum("...i,...ij,...j", weights, cov, weights) for cov in (truth, forecasts))
+    assert np.mean(true / said) == pytest.approx(1, abs=0.1)
 
 
 def test_priors_are_scored_by_the_density_of_the_returns():
@@ -50,25 +71,37 @@ def test_priors_are_scored_by_the_density_of_the_returns():
     loadings = np.column_stack([exposure, np.diag(own)])
     covariance = loadings @ (vectors * spectrum) @ vectors.T @ loadings.T
     blind = np.r_[1, -exposure / own]
-    parts = _distance_and_log_det(
-        *np.array([shock @ vectors, blind @ vectors, spectrum])[:, None, None]
-    )
+    parts = _distance_and_log_det(*np.array([shock @ vectors, blind @ vectors, spectrum])[:, None])
     found = -sum(parts).item() / 2 - np.log(own * np.sqrt(2 * np.pi)).sum()
     assert found == pytest.approx(
         stats.multivariate_normal(cov=covariance).logpdf(loadings @ shock)
     )
 
 
-@given(seeds, st.integers(2, 59))
-def test_a_forecast_sees_only_earlier_rows_and_no_other_date(seed, row):
+@given(seeds, st.integers(1, 8))
+def test_calibration_adds_risk_and_moves_no_weight(seed, assets):
+    rng = np.random.default_rng(seed)
+    scale, sizes = rng.uniform(0.5, 2, (2, assets + 1))
+    shocks = Shocks(scale, np.linalg.qr(rng.normal(size=(assets + 1, assets + 1)))[0], sizes)
+    exposure, own = rng.normal(size=assets), rng.uniform(1, 2, assets)
+    calibration = Calibration(assets, horizon=1)
+    plain = np.linalg.solve(calibration.covariance(shocks, exposure, own), np.ones(assets))
+    assert _solve_for_ones(shocks, exposure[None], own[None])[0] == pytest.approx(plain)
+    calibration.misses.mean = 3.0
+    raised = np.linalg.solve(calibration.covariance(shocks, exposure, own), np.ones(assets))
+    assert raised == pytest.approx(plain / 3)
+
+
+@given(seeds, st.integers(2, 59), st.sampled_from([1, 5, 300]))
+def test_a_forecast_sees_only_earlier_rows_and_no_other_date(seed, row, horizon):
     returns = factor_market(60, 4, seed)
-    alone = forecast_covariance(returns[:row]).to_numpy()
+    alone = forecast_covariance(returns[:row], horizon=horizon).to_numpy()
     returns[row:] = 2 * factor_market(60, 4, seed + 1)[row:]
-    together = forecast_covariance(returns, at=[60, row, 3, 25, row])
+    together = forecast_covariance(returns, at=[60, row, 3, 25, row], horizon=horizon)
     assert np.array_equal(together[1], alone)
     assert np.array_equal(together[4], alone)
     returns[row - 1] *= 2
-    assert not np.allclose(forecast_covariance(returns, at=row), alone, atol=0)
+    assert not np.allclose(forecast_covariance(returns, at=row, horizon=horizon), alone, atol=0)
 
 
 @given(seeds, st.integers(2, 50), st.integers(1, 40), st.floats(0.01, 2))
@@ -152,6 +185,91 @@ def test_beats_ledoit_wolf_out_of_sample(load, start):
     assert table["Volatility"].idxmin() == table["Log-likelihood"].idxmax() == "filter"
 
 
+@pytest.mark.parametrize("horizon", [1, 21])
+def test_a_wide_markets_own_portfolio_is_as_risky_as_forecast(horizon):
+    returns = load_stocks(count=74).loc["2008":"2019"].to_numpy()
+    rows = np.arange(500, len(returns) - horizon, 3 if horizon == 1 else 10)
+    forecasts = forecast_covariance(returns, at=rows, horizon=horizon)
+    ahead = returns[rows[:, None] + np.arange(horizon)]
+    for weights in min_variance(forecasts, -np.inf, np.inf), np.full((len(rows), 74), 1 / 74):
+        realised = (np.einsum("thi,ti->th", ahead, weights) ** 2).sum(axis=1)
+        expected = np.einsum("ti,tij,tj->t", weights, forecasts, weights)
+        assert 0.8 < np.mean(realised / expected) < 1.3
+
+
+@pytest.mark.parametrize("recent", [0.3, 3.0])
+def test_risk_returns_towards_its_usual_level(recent):
+    rng = np.random.default_rng(0)
+    returns = rng.normal(0, 0.01, (1500, 1)) + rng.normal(0, 0.01, (1500, 10))
+    returns[-15:] *= recent
+    levels = [forecast_covariance(returns, horizon=h).mean(axis=None) / h for h in (1, 21, 2000)]
+    distance = np.log(np.array(levels) / 1.1e-4) * np.sign(recent - 1)
+    assert distance[0] > distance[1] > 0.3 > abs(distance[2])
+
+
+@pytest.mark.parametrize(
+    ("calm", "days", "least"), [(1e-4, 5, 0.3), (1e-4, 20, 0.7), (2e-3, 20, 0.6)]
+)
+def test_follows_an_asset_that_turns_wild(calm, days, least):
+    returns = load_etfs().loc["2012":].iloc[: 600 + days]
+    signs = np.random.default_rng(0).choice([-1, 1], len(returns))
+    forecast = forecast_covariance(returns.assign(Peg=signs * np.repeat([calm, 0.02], [600, days])))
+    assert least < forecast.at["Peg", "Peg"] ** 0.5 / 0.02 < 1.3
+    assert min_variance(forecast)["Peg"] < 0.5
+
+
+def test_an_asset_that_has_just_collapsed_is_not_bought():
+    returns = load_etfs().loc["2012":].iloc[:600].copy()
+    before = min_variance(forecast_covariance(returns))["XLU"]
+    returns.loc[returns.index[-1], "XLU"] = -0.9
+    assert min_variance(forecast_covariance(returns))["XLU"] < 0.05 < before
+    returns.loc[returns.index[-1], "XLU"] = -1
+    with pytest.raises(ValueError, match=r"'XLU' on 2014-05-22 lost everything"):
+        forecast_covariance(returns)
+    assert forecast_covariance(returns, at=returns.index[-1]).shape == (17, 17)
+
+
+@pytest.mark.parametrize("row", [0, 15, 25])
+def test_forgets_an_outlier_wherever_it_falls(row):
+    returns = load_etfs().loc["2012":].iloc[:750].to_numpy().copy()
+    clean = min_variance(forecast_covariance(returns))
+    returns[row, 9] = 9
+    assert (min_variance(forecast_covariance(returns)) - clean).abs().sum() < 0.05
+
+
+@pytest.mark.parametrize("funds", [["SPY"], ["SPY", "XLE"]])
+def test_funds_beside_their_inverses_keep_their_risk(funds):
+    plain = load_etfs().loc["2012":, funds].to_numpy()
+    returns = np.hstack([leverage * plain for leverage in (1, -1, 3, -3)])
+    returns += np.random.default_rng(0).normal(0, 3e-4, returns.shape)
+    forecast = forecast_covariance(returns, at=range(300, len(returns), 5)).mean(axis=0)
+    assert np.sqrt(forecast.diagonal() / (returns[300:] ** 2).mean(axis=0)) == pytest.approx(
+        1, abs=0.15
+    )
+
+
+def test_takes_gaps_and_old_flat_stretches_as_they_are():
+    returns = load_stocks().loc["2010":"2015"].iloc[:, :6].copy()
+    returns.iloc[300:450, 0] = 0
+    returns.iloc[100::40, 1] = np.nan
+    dates = returns.index[[250, 901, 1200]]
+    for date, forecast in zip(dates, forecast_covariance(returns, at=dates), strict=True):
+        earlier = returns[returns.index < date]
+        assert forecast == pytest.approx(forecast_covariance(shared_dates(earlier)).to_numpy())
+    with pytest.raises(ValueError, match="is flat for"):
+        forecast_covariance(returns, at=returns.index[440])
+
+
+def test_refuses_a_date_far_past_the_data():
+    daily, monthly = load_etfs().loc["2015"], load_portfolios().loc[:"1960"]
+    with pytest.raises(ValueError, match="asks for 2019-01-02, but returns ends on 2015-12-31"):
+        forecast_covariance(daily, at=["2015-06-01", "2019-01-02"])
+    with pytest.raises(ValueError, match="asks for row 900"):
+        forecast_covariance(daily.to_numpy(), at=900)
+    following = monthly.index[-1] + pd.offsets.MonthEnd(1)
+    assert forecast_covariance(monthly, at=following).equals(forecast_covariance(monthly))
+
+
 def test_one_assets_jump_does_not_inflate_the_others():
     returns = factor_market(300, 20)
     calm = forecast_covariance(returns).to_numpy()
@@ -185,7 +303,7 @@ def test_dates_labels_and_row_order():
     assert wanted.index.equals(returns.columns) and wanted.columns.equals(returns.columns)
     awkward = returns.tz_localize("UTC").iloc[::-1]
     assert forecast_covariance(awkward, at="2015-04-01").equals(wanted)
-    stack = forecast_covariance(awkward, at=["2030-01-01", "2015-04-01", "2015-03-31 12:00"])
+    stack = forecast_covariance(awkward, at=["2015-07-06", "2015-04-01", "2015-03-31 12:00"])
     assert np.array_equal(stack, [forecast_covariance(returns), wanted, wanted])
     assert forecast_covariance(returns, at=[]).shape == (0, 17, 17)
 
@@ -196,6 +314,8 @@ def test_refuses_bad_input():
         forecast_covariance(returns, at=["2008-06-02", "2008-01-04"])
     with pytest.raises(ValueError, match="needs 2"):
         forecast_covariance(np.array([[0.01, 0.02]]))
+    with pytest.raises(ValueError, match="horizon must be a whole number"):
+        forecast_covariance(returns, horizon=0.5)
     with pytest.raises(ValueError, match="missing date"):
         forecast_covariance(returns.to_numpy(), at=[np.nan])
     with pytest.raises(ValueError, match="looks like prices"):

@@ -1,121 +1,224 @@
 """The filter's first stage: the market's variance, and each asset's beta and own variance.
 
-Each quantity is a blend of a fast and a slow discounted average. Half-lives count rows, not
-calendar time, so that nothing has to be inferred from dates that lie in the future.
+Each is a blend of a fast and a slow discounted average. Half-lives count rows, not calendar
+time, so that nothing has to be inferred from dates that lie in the future. Each row is measured
+against the scales that the rows before it left, so the loop over rows is compiled.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numba import njit
 from numpy.typing import NDArray
 
 from e2e_lib._calendar import flat_run
 from e2e_lib._inputs import Floats
-from e2e_lib.risk.filter.idle import IdlePrices
 
-HALF_LIVES = np.array([50.0, 500.0])
-SHOCK_HALF_LIVES = np.array([6.0, 500.0])  # for what moves all assets at once
-MARKET_BLEND = np.array([0.85, 0.15])
-VARIANCE_BLEND = np.array([0.7, 0.3])
-BETA_BLEND = np.array([0.3, 0.7])
-BETA_ROWS = 650  # equally weighted rows that would give betas as noisy as that blend
+QUICK, FAST, SLOW = 1 - 0.5 ** (1 / np.array([6, 50, 500]))  # the gains of three half-lives
+FADES = 0.5 ** (1 / np.array([20, 40, 300, 80, 20]))  # of each of the Shares, in a period ahead
+CLIP = 4.0  # standard deviations beyond which one return teaches the long memories no more
+ALARM = 3.0  # the multiple of an asset's own variance beyond which its quick average counts
+BETA_ROWS = 650  # equally weighted rows that would give betas as noisy as their blend
 LEAST_BETA_SPREAD = 0.2
-COMMON_SHARE = 0.7  # how much of the recent surprise in residuals carries into tomorrow
-CLIP = 4.0  # standard deviations beyond which one return teaches no more
 START_WEIGHT = 10  # rows that the starting values are worth
+THIN = 0.05  # the recent share of idle rows above which even a single zero is no trade
+DOUBT = 0.5  # the share of an idle row's market variance that counts as the asset's own too
+
+_PAIR = (float, 2)  # a fast average, then a slow one
+_ASSET = np.dtype(
+    [("variances", *_PAIR), ("products", *_PAIR)]
+    + [(name, float) for name in ("quick", "trades", "beta", "usual", "own", "move")]
+    + [(name, float) for name in ("flat", "idle_share", "idle_rows", "idle_market", "idle_lever")]
+)
+_MARKET = np.dtype(
+    [("squares", *_PAIR)]
+    + [
+        (name, float)
+        for name in ("quick", "usual", "scale", "surprise", "common", "count", "floor")
+    ]
+)
+_compiled = njit(cache=True, error_model="numpy")
 
 
-class Scales(NamedTuple):
-    """A forecast of the form returns = exposure * shock[0] + own * shock[1:]."""
+class Shares(NamedTuple):
+    """The weight of the shorter memory in each blend."""
 
-    exposure: Floats
-    own: Floats
+    market: float = 0.85
+    common: float = 0.7  # of the recent surprise in all residuals together
+    own: float = 0.85
+    beta: float = 0.3
+    alarm: float = 1.0
 
 
-class Row(NamedTuple):
-    """One period, measured against the scales that were forecast for it."""
+class Rows(NamedTuple):
+    """Some periods, as ``returns = exposure * shock[0] + own * shock[1:]``."""
 
     shock: Floats  # the market's, then each asset's own, in standard deviations
     blind: Floats  # the direction in which shocks can move without changing any return
-    weight: float
+    weight: Floats
     idle: NDArray[np.bool_]
 
 
 class ScaleFilter:
     """Split each period's returns into a market shock and own shocks of about unit variance."""
 
-    def __init__(self, first_rows: Floats) -> None:
+    def __init__(self, first_rows: Floats, horizon: int) -> None:
         beta, variance, market = _starting_values(first_rows)
+        # Each share fades geometrically, and is averaged over the periods of the horizon.
+        faded = np.array(Shares()) * (1 - FADES**horizon) / (1 - FADES) / horizon
+        self.shares = Shares(), Shares(*faded)
+        self.assets, self.market = np.zeros(len(beta), _ASSET), np.zeros(1, _MARKET)
+        self.assets["variances"], self.assets["quick"] = variance[:, None], variance
+        self.assets["products"] = np.sqrt(market) * beta[:, None]
+        self.market["quick"] = market
+        self.market["usual"] = self.market["squares"] = np.sqrt(market)
+        self.assets["trades"] = self.market["count"] = START_WEIGHT
+        self.market["surprise"] = 1
         # Keeps divisions finite when the market, or a lone asset's residual, never moves.
-        self.floor = 1e-12 * (market + variance.mean())
-        self.count = START_WEIGHT
-        self.market = np.full(2, market)
-        self.variance = np.array([variance, variance])
-        self.common = 1.0
-        self.market_square = np.sqrt(self.market)
-        self.market_product = np.outer(self.market_square, beta)
-        self.trades = np.full(len(beta), START_WEIGHT)
-        self.idle_prices = IdlePrices(len(beta))
+        self.market["floor"] = 1e-12 * (market + variance.mean())
 
-    def forecast(self) -> Scales:
-        """Return the scales for the coming period."""
-        beta, market_variance, variance, common = self._blends()
-        exposure = beta * np.sqrt(market_variance)
-        return Scales(exposure, np.sqrt(common * variance + self.idle_prices.doubt() * exposure**2))
+    def update(self, returns: Floats) -> tuple[Rows, Floats]:
+        """Learn from periods in each of which some price moved.
 
-    def update(self, returns: Floats) -> Row:
-        """Learn from one period in which at least one price moved."""
-        beta, market_variance, variance, common = self._blends()
-        market_scale, own = np.sqrt(market_variance), np.sqrt(common * variance)
-        per_period, idle = self.idle_prices.fill(returns, beta, own, market_variance)
+        Also returns the exposures and own volatilities that were forecast over the horizon,
+        before each period and after the last: shape (2, periods + 1, assets).
+        """
+        periods, assets = returns.shape
+        shock, blind = np.ones((2, periods, assets + 1))
+        rows = Rows(shock, blind, np.ones(periods), np.zeros(returns.shape, dtype=bool))
+        ahead = np.empty((2, periods + 1, assets))
+        middles = np.partition(returns, assets // 2)[:, assets // 2].copy()
+        _run(self.assets, self.market, *self.shares, returns, middles, rows, ahead)
+        return rows, ahead
 
-        # One asset's jump is not a move of the market.
-        middle = np.sort(per_period)[len(returns) // 2]
-        reach = 2 * CLIP * np.hypot(own, beta * market_scale)
-        market = middle + (per_period - middle).clip(-reach, reach).mean()
 
-        shock = (per_period - beta * market) / own
-        clipped = shock.clip(-CLIP, CLIP)
-        surprise = np.mean(clipped[~idle] ** 2)
-        weight = 3 / (2 + surprise)  # as under Student's t, a wild period counts for less
+@_compiled
+def _run(
+    assets: Any,
+    markets: Any,
+    shares: Shares,
+    faded: Shares,
+    returns: Floats,
+    middles: Floats,
+    rows: Rows,
+    ahead: Floats,
+) -> None:
+    market = markets[0]
+    for t in range(len(returns) + 1):
+        _blend(assets, market, faded)
+        for i, asset in enumerate(assets):
+            ahead[0, t, i] = exposure = asset.beta * market.scale
+            doubt = DOUBT * max(asset.idle_share - THIN, 0.0)  # a stale price hedges ill
+            ahead[1, t, i] = np.sqrt(asset.own**2 + doubt * exposure**2)
+        if t == len(returns):
+            return
+        _blend(assets, market, shares)
+        _fill_idle(assets, market, returns[t], rows.idle[t])
+        move = middles[t]
+        for asset in assets:  # one asset's jump is not a move of the market
+            reach = 2 * CLIP * np.sqrt(asset.own**2 + (asset.beta * market.scale) ** 2)
+            move += _clip(asset.move - middles[t], reach) / len(assets)
+        rows.shock[t, 0], squares, traded = move / market.scale, 0.0, 0
+        for i, asset in enumerate(assets):
+            rows.shock[t, i + 1] = shock = (asset.move - asset.beta * move) / asset.own
+            rows.blind[t, i + 1] = -asset.beta * market.scale / asset.own
+            if not rows.idle[t, i]:
+                squares, traded = squares + _clip(shock, CLIP) ** 2, traded + 1
+        rows.weight[t] = _learn(assets, market, shares, move, squares / traded, rows.idle[t])
 
-        self.count += 1
-        gain = np.maximum(1 - 0.5 ** (1 / HALF_LIVES), 1 / self.count)
-        shock_gain = np.maximum(1 - 0.5 ** (1 / SHOCK_HALF_LIVES), 1 / self.count)
-        self.market += shock_gain * (market**2 - self.market)
-        self.common += shock_gain[0] * (common * surprise - self.common)
-        self.trades += ~idle
-        own_gain = ~idle * np.maximum(1 - 0.5 ** (1 / HALF_LIVES[:, None]), 1 / self.trades)
-        self.variance += own_gain * (weight * variance * clipped**2 - self.variance)
-        # Dividing by the market's volatility stops one crash from fixing the betas for years.
-        lever = weight * market / np.sqrt(MARKET_BLEND @ self.market + self.floor)
-        self.market_square += gain * (lever * market - self.market_square)
-        # A move that ends an idle run is set against the market's over the whole run.
-        product = lever * beta * market + ~idle * (lever + self.idle_prices.lever) * own * clipped
-        self.market_product += gain[:, None] * (product - self.market_product)
-        self.idle_prices.close(market, lever)
 
-        return Row(
-            np.concatenate([[market / market_scale], shock]),
-            np.concatenate([[1.0], -beta * market_scale / own]),
-            weight,
-            idle,
-        )
-
-    def _blends(self) -> tuple[Floats, float, Floats, float]:
-        beta = BETA_BLEND / (self.market_square + np.sqrt(self.floor)) @ self.market_product
-        variance = VARIANCE_BLEND @ self.variance + self.floor
+@_compiled
+def _blend(assets: Any, market: Any, shares: Shares) -> None:
+    """Set the market's scale, and each asset's beta and own volatility."""
+    market.scale = _market_scale(market, shares)
+    market.common = shares.common * market.surprise + 1 - shares.common
+    fast, slow = market.squares[0] + market.floor**0.5, market.squares[1] + market.floor**0.5
+    noise = 1.5 / max(market.count - START_WEIGHT, 2.0) + 1 / BETA_ROWS
+    noise /= market.usual**2 + market.floor
+    spread = 0.0
+    for asset in assets:
+        asset.beta = shares.beta * asset.products[0] / fast
+        asset.beta += (1 - shares.beta) * asset.products[1] / slow
+        asset.usual = shares.own * asset.variances[0] + (1 - shares.own) * asset.variances[1]
+        asset.usual += market.floor
+        spread += ((asset.beta - 1) ** 2 - noise * asset.usual) / len(assets)
+    spread = max(spread, LEAST_BETA_SPREAD**2)
+    for asset in assets:
         # Betas average 1. Each is drawn towards 1 by the share of their spread that is noise;
         # otherwise an optimiser hedges the market with the errors in them.
-        rows = max(self.count - START_WEIGHT, 2)
-        noise = variance / (self.market[1] + self.floor) * (1.5 / rows + 1 / BETA_ROWS)
-        spread = max(((beta - 1) ** 2 - noise).mean(), LEAST_BETA_SPREAD**2)
-        return (
-            beta + noise / (noise + spread) * (1 - beta),
-            MARKET_BLEND @ self.market + self.floor,
-            variance,
-            COMMON_SHARE * self.common + 1 - COMMON_SHARE,
-        )
+        asset.beta += (1 - asset.beta) / (1 + spread / (noise * asset.usual))
+        usual = market.common * asset.usual
+        asset.own = np.sqrt(usual + shares.alarm * max(asset.quick - ALARM * usual, 0.0))
+
+
+@_compiled
+def _fill_idle(assets: Any, market: Any, returns: Floats, idle: NDArray[np.bool_]) -> None:
+    """Set each asset's move as if it had traded, and mark those that did not.
+
+    At face value a thinly traded asset has little to do with the market, and an optimiser buys
+    it for that. So while it is idle we take its value to follow the market, and the move that
+    ends the run tells us how far it strayed.
+    """
+    evidence, precision = 0.0, 1 / market.scale**2
+    for i, asset in enumerate(assets):
+        idle[i] = returns[i] == 0 and (asset.flat > 0 or asset.idle_share > THIN)
+        asset.flat = returns[i] == 0
+        if not idle[i] and asset.idle_rows == 0:
+            evidence += asset.beta * returns[i] / asset.own**2
+            precision += (asset.beta / asset.own) ** 2
+    move = evidence / precision  # the market's, given the returns that cover this period alone
+    for i, asset in enumerate(assets):
+        strayed = 0.0 if idle[i] else returns[i] - asset.beta * (asset.idle_market + move)
+        asset.move = asset.beta * move + strayed / np.sqrt(asset.idle_rows + 1)
+
+
+@_compiled
+def _learn(
+    assets: Any, market: Any, shares: Shares, move: float, surprise: float, idle: NDArray[np.bool_]
+) -> float:
+    """Move every average towards one period, and return that period's weight."""
+    weight = 3 / (2 + surprise)  # as under Student's t, a wild period counts for less
+    market.count += 1
+    market.quick += max(QUICK, 1 / market.count) * (move**2 - market.quick)
+    # A mean of volatilities, since a mean of variances would stay high for years after a crash.
+    market.usual += max(SLOW, 1 / market.count) * (np.sqrt(market.quick) - market.usual)
+    market.surprise += max(QUICK, 1 / market.count) * (market.common * surprise - market.surprise)
+    # Dividing by the market's volatility stops one crash from fixing the betas for years.
+    lever = weight * move / _market_scale(market, shares)
+    _average(market.squares, lever * move, FAST, market.count)
+    for i, asset in enumerate(assets):
+        product = lever * asset.beta * move
+        if not idle[i]:
+            residual = asset.move - asset.beta * move
+            clipped = _clip(residual, CLIP * np.sqrt(market.common * asset.usual))
+            asset.trades += 1
+            _average(asset.variances, weight * clipped**2 / market.common, FAST, asset.trades)
+            # Huber's loss: a few wild periods can raise this without limit, but one cannot.
+            asset.quick += QUICK * (residual * _clip(residual, CLIP * asset.own) - asset.quick)
+            # A move that ends an idle run is set against the market's over the whole run.
+            product += (lever + asset.idle_lever) * clipped
+        _average(asset.products, product, FAST, market.count)
+        asset.idle_rows = idle[i] * (asset.idle_rows + 1)
+        asset.idle_market = idle[i] * (asset.idle_market + move)
+        asset.idle_lever = idle[i] * (asset.idle_lever + lever)
+        asset.idle_share += FAST * (idle[i] - asset.idle_share)
+    return weight
+
+
+@_compiled
+def _average(pair: Floats, value: float, gain: float, count: float) -> None:
+    pair[0] += max(gain, 1 / count) * (value - pair[0])
+    pair[1] += max(SLOW, 1 / count) * (value - pair[1])
+
+
+@_compiled
+def _market_scale(market: Any, shares: Shares) -> float:
+    return shares.market * np.sqrt(market.quick + market.floor) + (1 - shares.market) * market.usual
+
+
+@_compiled
+def _clip(value: float, limit: float) -> float:
+    return min(max(value, -limit), limit)
 
 
 def _starting_values(rows: Floats) -> tuple[Floats, Floats, float]:
@@ -125,6 +228,9 @@ def _starting_values(rows: Floats) -> tuple[Floats, Floats, float]:
     span = np.vstack([0 * idle[0], idle[:-1]]) + 1
     rows, fresh = rows / np.sqrt(span), (idle == 0) & (span == 1)
     moves = np.count_nonzero(rows, axis=0)
+    # Outliers are clipped here too. A median move is two thirds of a standard deviation.
+    median = np.take_along_axis(np.sort(np.abs(rows), axis=0), -((moves[None] + 1) // 2), axis=0)
+    rows = rows.clip(-1.5 * CLIP * median, 1.5 * CLIP * median)
     size = (rows**2).sum(axis=0) / np.maximum(moves, 1)
     typical = np.median(size[moves > 0])
     # Pooling on the log scale leaves a cash-like asset small beside shares.
