@@ -22,7 +22,6 @@ COLOURS = {
     "Tailored least squares": _GREEN,
     "Soft-thresholding": _WINE,
     "Markowitz fit": _INDIGO,
-    "Integrated estimator": _PURPLE,
     "Decision-focused": _VERMILION,
     "Parametric policy": _PURPLE,
     "Neural forecast": _WINE,
