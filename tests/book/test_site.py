@@ -193,6 +193,14 @@ def test_the_map_fits_a_phone_and_its_links_land_on_their_subject(tab, site):
     expect(tab.locator("div.exercise", has_text="Exercise 22.7").first).to_be_in_viewport()
 
 
+def test_a_printed_figure_links_to_the_cell_that_computes_it(tab, site):
+    visit(tab, site, "book/map")
+    tab.locator("tr", has_text="Table 22.1").locator("td.text-right a").last.click()
+    tab.wait_for_url(re.compile("-cell-"))
+    tab.evaluate("window.MathJax?.startup?.promise")
+    expect(tab.locator("div.cell:target")).to_be_in_viewport()
+
+
 def test_the_diagram_heads_the_book_and_each_part(tab, site):
     openers = ["book/index", *(pages[0] for pages in list(parts().values())[:4])]
     shaded = "all => all.filter(box => getComputedStyle(box).fill != 'none').length"

@@ -88,6 +88,7 @@ def test_an_edit_runs_only_its_page_and_the_site_quotes_stored_numbers(book):
     assert "running first" in output and "running second" not in output
     assert (book / "_build/html/index.html").as_uri() in output.splitlines()[-1]
     assert "editededited" in (book / "_build/html/notebooks/first.html").read_text("utf-8")
+    assert "first.html#first-cell-0" in (book / "_build/html/book/index.html").read_text("utf-8")
     assert "Our result is −2.468" in (book / "_build/html/notebooks/second.html").read_text("utf-8")
 
 

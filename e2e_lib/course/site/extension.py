@@ -33,6 +33,20 @@ def _as_book_error() -> Iterator[None]:
         raise _BookError(str(error)) from None
 
 
+def _is_shown(cell: nbformat.NotebookNode) -> bool:
+    return not {"remove-cell", "stub"} & set(sources.tags(cell))
+
+
+def _label_cells(notebook: nbformat.NotebookNode, page: str) -> None:
+    """Give each code cell that has an output an anchor, for the map's printed figures."""
+    places = [i for i, cell in enumerate(notebook.cells) if cell.cell_type == "code"]
+    lines = notebook.metadata.source_map
+    for number, place in reversed(list(enumerate(places))):
+        if notebook.cells[place].outputs and _is_shown(notebook.cells[place]):
+            notebook.cells.insert(place, nbformat.v4.new_markdown_cell(f"({page}-cell-{number})="))
+            lines.insert(place, lines[place])
+
+
 class _Pages:
     """The event handlers of one build, and the runs that they share."""
 
@@ -59,6 +73,7 @@ class _Pages:
             text = sources.fill_numbers(source[0], page, self.figures)
         if docname.startswith("notebooks/"):
             notebook = self._with_outputs(page, text)
+            _label_cells(notebook, page)
             notebook.cells[0].source = diagram.with_diagram(notebook.cells[0].source, page)
         else:
             text = re.sub("<!-- diagram -->", lambda _: diagram.figure(), text)
@@ -89,16 +104,21 @@ class _Pages:
         """Each figure that a source prints, beside this build's value."""
         found: dict[str, tuple[str, float]] = {}
         for page, run in reversed(self.runs.items()):
-            found |= {entry["name"]: (page, entry["value"]) for entry in computed(run)}
+            cells = sources.code_cells(sources.parse(sources.source_text(page)))
+            for entry in computed(run):
+                # Checks are hidden, so the link leads to the last cell that shows an output.
+                before = range(entry.get("cell", 0) + 1)
+                shown = [i for i in before if run["outputs"][i] and _is_shown(cells[i])]
+                link = f"#{page}-cell-{shown[-1]}" if shown else f"../notebooks/{page}.md"
+                found[entry["name"]] = link, entry["value"]
         rows = ["| Figure | Where | Printed | Here | Remark |", "|---|---|--:|--:|---|"]
         for name, figure in printed_figures().items():
             if name.startswith(f"{match[1]}:"):
                 if (figure.beside or name) not in found:  # in a preview
                     continue
-                page, value = found[figure.beside or name]
+                link, value = found[figure.beside or name]
                 digits = len(figure.text.partition(".")[2])
-                ours = f"[{value:.{digits}f}](../notebooks/{page}.md)"
-                numbers = f"{figure.text} | {ours}".replace("-", "−")
+                numbers = f"{figure.text} | [{value:.{digits}f}]".replace("-", "−") + f"({link})"
                 remark = figure.differs or "Equal"
                 rows.append(f"| {figure.what} | {figure.origin} | {numbers} | {remark} |")
         return "\n".join(rows)

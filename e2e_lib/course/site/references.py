@@ -6,6 +6,7 @@ from typing import Any
 
 import pybtex.plugin
 import sphinxcontrib.bibtex.plugin
+from pybtex.backends import html
 from pybtex.database import Entry, parse_file
 from pybtex.style.formatting import toplevel, unsrt
 from pybtex.style.template import field, first_of, join, names, optional, sentence, tag, words
@@ -72,6 +73,11 @@ def works() -> dict[str, Entry]:
     return dict(parse_file(ROOT / "book/references.bib", encoding="utf-8").entries)
 
 
+@cache
+def _style() -> AuthorYear:
+    return AuthorYear()  # slow: pybtex searches every installed package for plug-ins
+
+
 def author_and_year(key: str) -> tuple[str, str]:
     entry = works()[key]
     last = [" ".join(p.prelast_names + p.last_names).strip("{}") for p in entry.persons["author"]]
@@ -81,5 +87,5 @@ def author_and_year(key: str) -> tuple[str, str]:
 
 def in_full(key: str) -> str:
     """The reference as HTML, which Markdown passes through."""
-    text = AuthorYear().format_entry(key, works()[key]).text
-    return " ".join(text.render_as("html").split())
+    text = _style().format_entry(key, works()[key]).text
+    return " ".join(text.render(html.Backend()).split())

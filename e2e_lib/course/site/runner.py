@@ -20,6 +20,7 @@ from nbclient.exceptions import CellExecutionError, CellTimeoutError, DeadKernel
 
 from e2e_lib.course import CourseError
 from e2e_lib.course.location import CHECKS, LIBRARY, NUMBERS
+from e2e_lib.course.site.files import write_whole
 from e2e_lib.course.site.sources import code_cells, parse, source_text
 from e2e_lib.course.stored import RECORD_VARIABLE
 
@@ -91,9 +92,17 @@ def _execute(page: str, environment: str) -> Run:
     with TemporaryDirectory() as folder:
         log = Path(folder, "log")
         log.touch()
+        entries: list[dict[str, Any]] = []
+
+        def read_log(cell_index: int, **_: Any) -> None:
+            new = log.read_text("utf-8").splitlines()[len(entries) :]
+            position = sum(cell.cell_type == "code" for cell in notebook.cells[:cell_index])
+            entries.extend(json.loads(line) | {"cell": position} for line in new)
+
         client = _ClientWithoutProgress(
             notebook, km=kernel, timeout=_CELL_TIMEOUT, startup_timeout=300, coalesce_streams=True
         )
+        client.on_cell_executed = read_log
         variables = {RECORD_VARIABLE: str(log), "TQDM_DISABLE": "1", **_ONE_THREAD}
         variables["MPLBACKEND"] = "module://matplotlib_inline.backend_inline"
         if not shutil.which("g++"):  # PyTensor needs none, but warns unless it is told so
@@ -104,7 +113,6 @@ def _execute(page: str, environment: str) -> Run:
         except (CellExecutionError, CellTimeoutError, DeadKernelError) as error:
             plain = re.sub(r"\x1b\[[\d;]*m", "", str(error))
             raise CourseError(f"{page}: the notebook stopped\n{plain}") from None
-        entries = [json.loads(line) for line in log.read_text("utf-8").splitlines()]
     cells = code_cells(notebook)
     return Run(
         code=[cell.source for cell in cells],
@@ -119,7 +127,6 @@ def run_notebooks(pages: list[str], cache: Path, *, any_library: bool = False) -
 
     With `any_library`, a run counts as current even if the library has changed since.
     """
-    cache.mkdir(parents=True, exist_ok=True)
     shared = _environment_digest()
     environments = {
         page: hashlib.sha256((shared + _checks_source(page)).encode()).hexdigest() for page in pages
@@ -140,10 +147,7 @@ def run_notebooks(pages: list[str], cache: Path, *, any_library: bool = False) -
         except CourseError as error:
             _say(f"  failed {page}")
             return str(error)
-        # Renamed into place, so that an interruption never leaves half a file.
-        partial = cache / f"{page}.partial"
-        partial.write_text(json.dumps(runs[page]), "utf-8")
-        partial.replace(cache / f"{page}.json")
+        write_whole(cache / f"{page}.json", json.dumps(runs[page]))
         seconds = time.perf_counter() - start
         _say(f"  done {page} in {seconds:.0f} s ({len(runs)} of {len(pages)})")
         return ""
