@@ -1,19 +1,14 @@
 """The talk's posterior: a literal port to today's PyMC beside `fit_covariance`'s coordinates."""
 
 import time
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
 import nutpie
 import pymc as pm
 import pytensor.tensor as pt
-import xarray as xr
 
-from e2e_lib import fit_covariance, load_etfs
-from e2e_lib.risk import cholesky_walk
-from e2e_lib.risk.diagnostics import diagnose
-from e2e_lib.risk.sampling import compile_plan, sample_plan
+from e2e_lib import diagnose, fit_covariance, load_etfs
 
 STEP = 0.1
 CHAINS = 2
@@ -55,17 +50,16 @@ def _timed(work, clock=time.process_time):
     return work(), clock() - start
 
 
-def report(assets: int = 17, count: int = 20, tune: int = 500, draws: int = 1000) -> str:
+def report(assets: int = 17, count: int = 20, tune: int = 300, draws: int = 400) -> str:
     returns = load_etfs().loc["2014-01-03":].iloc[: 30 * count, :assets]
     blocks = returns.to_numpy().reshape(count, 30, assets)
     names = ["log_diagonal", "below_diagonal"]
 
-    plan = replace(cholesky_walk.plan(blocks, returns.columns, step=STEP), tune=tune, draws=draws)
-    _, our_compile = _timed(lambda: compile_plan(plan))
-    rng = np.random.default_rng(0)
-    sample_plan(replace(plan, draws=10), CHAINS, rng, False)  # loads the NumPy-side kernel
-    (variables, our_stats), our_time = _timed(lambda: sample_plan(plan, CHAINS, rng, False))
-    ours = xr.Dataset({n: (("chain", "draw", *variables[n][0]), variables[n][1]) for n in names})
+    talks = partial(fit_covariance, returns, "cholesky_walk", step=STEP, progress=False)
+    talks = partial(talks, chains=CHAINS, require_convergence=False)
+    _, our_compile = _timed(partial(talks, tune=10, draws=10))
+    fit, our_time = _timed(partial(talks, tune=tune, draws=draws))
+    ours, our_stats = fit["posterior"].to_dataset()[names], fit["sample_stats"]
 
     port, port_compile = _timed(lambda: compile_literal(blocks))
     trace, port_time = _timed(
@@ -109,7 +103,8 @@ def report(assets: int = 17, count: int = 20, tune: int = 500, draws: int = 1000
             f"run under nutpie for {CHAINS} chains of {tune} tuning and {draws} kept draws. The "
             "effective sample size (ESS) is the least bulk ESS of any entry of the Cholesky "
             "factors. Times are CPU seconds. Sampling includes tuning, and for ours the "
-            "covariance matrices too. Compiling is several times quicker once cached.",
+            "covariance matrices and the diagnostics too. The port compiles for each shape of "
+            "data, and ours once for all; both are quicker once cached.",
             "",
             "| | Compiling (s) | Sampling (s) | Gradients a draw | ESS | ESS a second | Ratio |",
             "|---|---|---|---|---|---|---|",

@@ -31,8 +31,8 @@ from .optimise.minimum_variance import min_variance as min_variance
 from .optimise.portfolio import PortfolioLayer as PortfolioLayer
 from .optimise.qp import qp_layer as qp_layer
 from .optimise.rule import mv_layer as mv_layer
-from .risk.diagnostics import diagnose as diagnose
 from .risk.filter.forecast import forecast_covariance as forecast_covariance
-from .risk.fit import ConvergenceError as ConvergenceError
-from .risk.fit import fit_covariance as fit_covariance
 from .risk.sample import sample_covariance as sample_covariance
+from .risk.sampled.diagnostics import diagnose as diagnose
+from .risk.sampled.fit import ConvergenceError as ConvergenceError
+from .risk.sampled.fit import fit_covariance as fit_covariance

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import matplotlib.pyplot as plt
+import numpy as np
 from IPython.display import HTML
 from matplotlib.figure import Figure
 
@@ -63,6 +64,23 @@ def use_style() -> None:
     plt.rc("legend", frameon=False, fontsize=9)
     plt.rc("lines", linewidth=1.7)
     plt.rc("image", cmap="cividis")
+
+
+def posterior_band(
+    ax: plt.Axes, x: Any, draws: Any, colour: str = _BLUE, label: str = "Posterior"
+) -> np.ndarray:
+    """Draw the median and 90% band of `draws`, whose last axis runs along `x`; return all three.
+
+    Examples
+    --------
+    >>> draws = np.linspace(0, 1, 101)[:, None] * [1, 2]
+    >>> posterior_band(Figure().subplots(), [0, 1], draws).round(2).tolist()
+    [[0.05, 0.1], [0.5, 1.0], [0.95, 1.9]]
+    """
+    low, median, high = np.quantile(np.asarray(draws).reshape(-1, len(x)), [0.05, 0.5, 0.95], 0)
+    ax.fill_between(x, low, high, color=colour, alpha=0.22, linewidth=0)
+    ax.plot(x, median, color=colour, label=label)
+    return np.array([low, median, high])
 
 
 _SHOW_FRAME = (

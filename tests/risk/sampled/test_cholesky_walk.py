@@ -1,15 +1,12 @@
-"""Every fit here has one shape, so that each form of the model is compiled once."""
-
 import numpy as np
-import nutpie
 import pandas as pd
+import pymc as pm
+import pytensor.tensor as pt
 import pytest
 from scipy import stats
 
-from benchmarks.sampler import compile_literal
 from e2e_lib import fit_covariance
-from e2e_lib.risk import cholesky_walk
-from e2e_lib.risk.sampling import compile_plan, packed_data
+from e2e_lib.risk.sampled import cholesky_walk
 
 K, DAYS, N = 6, 30, 3
 BELOW = np.tril_indices(N, -1)
@@ -27,16 +24,15 @@ def covariances(blocks, name="covariance", **options):
     return np.concatenate(fit.posterior[name].to_numpy())
 
 
-@pytest.fixture(scope="module")
-def port():
-    return compile_literal(simulate(0), STEPS)
+def model_of(blocks, step):
+    if step is None:
+        return cholesky_walk.learned_steps(blocks, DAYS, pd.RangeIndex(N))
+    return cholesky_walk.given_steps(blocks, pd.RangeIndex(N), step)
 
 
-def walk_at(plan, point):
-    """The walk, of shape (entry, block), and the steps that a sampler's point stands for."""
-    extra = len(point) - plan.data["root"].size
-    draws = {"z": point[extra:].reshape(1, 1, -1, K).copy(), "log_step": point[None, None, :extra]}
-    found = {k: v[0, 0] for k, (_, v) in plan.finish(draws, np.random.default_rng(0)).items()}
+def walk_at(model, point):
+    """The walk, of shape (entry, block), and all else that a sampler's point stands for."""
+    found = {k: v for k, (_, v) in model.describe(point, np.random.default_rng(0)).items()}
     return np.hstack([found["log_diagonal"], found["below_diagonal"]]).T, found
 
 
@@ -45,61 +41,53 @@ def log_jacobian(function, point):
     return np.linalg.slogdet(np.array(columns) / 2e-6)[1]
 
 
-def our_density(plan):
-    """The log density and its gradient, as the sampler sees them."""
-    compiled = compile_plan(plan)
-    for variable in compiled.logp_func.get_shared():
-        variable.set_value(packed_data(plan))
-    return compiled.logp_func
-
-
-def test_the_log_density_is_the_literal_port_s(port):
-    plan = cholesky_walk.plan(simulate(0), pd.RangeIndex(N), step=STEPS)
-    ours, gaps = our_density(plan), []
-
-    def walk(point):
-        return walk_at(plan, point)[0].ravel()
-
+def test_the_log_density_is_that_of_the_talk_s_model_in_pymc():
+    with pm.Model() as talk:
+        sigma, start = np.repeat(STEPS, 3), pm.Flat.dist()
+        walks = pm.GaussianRandomWalk("walks", sigma=sigma, init_dist=start, shape=(6, K))
+        L = (pt.exp(walks[:N].T)[:, :, None] * np.eye(N))[:, *BELOW].set(walks[N:].T)
+        pm.MvNormal("returns", mu=np.zeros(N), chol=L[:, None], observed=simulate(0))
+    theirs = talk.compile_logp(mode="FAST_COMPILE")
+    model, gaps = model_of(simulate(0), STEPS), []
     for point in np.random.default_rng(1).normal(size=(5, 6 * K)):
-        gaps.append(ours(point)[0] - port.logp_func(walk(point))[0] - log_jacobian(walk, point))
+        jacobian = log_jacobian(lambda x: walk_at(model, x)[0].ravel(), point)
+        gaps.append(
+            model.density(point)[0] - theirs({"walks": walk_at(model, point)[0]}) - jacobian
+        )
     assert np.ptp(gaps) < 1e-5
 
 
 def test_the_log_density_with_learned_steps_is_scipy_s():
     blocks = simulate(0)
-    plan = cholesky_walk.plan(blocks, pd.RangeIndex(N))
-    ours, gaps = our_density(plan), []
+    model, gaps = model_of(blocks, None), []
 
     def unknowns(point):
-        return np.r_[point[:2], walk_at(plan, point)[0].ravel()]
+        return np.r_[point[:2], walk_at(model, point)[0].ravel()]
 
     for point in np.random.default_rng(1).normal(size=(5, 2 + 6 * K)):
-        walk, found = walk_at(plan, point)
+        walk, found = walk_at(model, point)
         expected = stats.norm(np.log(0.1)).logpdf(np.log(found["step"])).sum()
         expected += stats.norm(0, np.repeat(found["step"], 3)).logpdf(np.diff(walk).T).sum()
         for days, covariance in zip(blocks, found["covariance"], strict=True):
             expected += stats.multivariate_normal(cov=covariance).logpdf(days).sum()
-        gaps.append(ours(point)[0] - expected - log_jacobian(unknowns, point))
+        gaps.append(model.density(point)[0] - expected - log_jacobian(unknowns, point))
     assert np.ptp(gaps) < 1e-5
 
 
 @pytest.mark.parametrize("step", [STEPS, None])
 def test_the_gradient_matches_finite_differences(step):
-    plan = cholesky_walk.plan(simulate(0), pd.RangeIndex(N), step=step)
-    density = our_density(plan)
-    point = np.random.default_rng(2).normal(size=compile_plan(plan).n_dim)
+    model = model_of(simulate(0), step)
+    density, point = model.density, np.random.default_rng(2).normal(size=model.size)
     moves = 1e-6 * np.eye(len(point))
     slopes = [(density(point + h)[0] - density(point - h)[0]) / 2e-6 for h in moves]
     np.testing.assert_allclose(density(point)[1], slopes, atol=1e-5)
 
 
-def test_the_moments_are_the_literal_port_s(port):
-    trace = nutpie.sample(port, draws=2500, chains=4, seed=0, progress_bar=False)["posterior"]
-    for name in ["log_diagonal", "below_diagonal"]:
-        theirs = np.concatenate(trace[name].to_numpy()).mT
-        ours = covariances(simulate(0), name, step=STEPS, draws=2500)
-        assert np.abs((ours.mean(0) - theirs.mean(0)) / theirs.std(0)).max() < 0.08
-        np.testing.assert_allclose(ours.std(0), theirs.std(0), rtol=0.06)
+def test_with_huge_steps_the_first_variance_is_inverse_chi_squared():
+    blocks = simulate(0)
+    draws = covariances(blocks, step=(20.0, 1.0), require_convergence=False)[::3, :, 0, 0]
+    ratios = (blocks[..., 0] ** 2).sum(axis=1) / draws
+    assert stats.kstest(ratios.ravel(), stats.chi2(DAYS - N + 1).cdf).statistic < 0.025
 
 
 @pytest.mark.parametrize("step", [STEPS, None])
@@ -150,7 +138,7 @@ def test_a_thinly_traded_asset_does_not_look_riskless():
 def test_an_asset_made_of_others_is_named(step):
     blocks = simulate(0)
     blocks[..., 2] = (blocks[..., 0] + blocks[..., 1]) / 2
-    with pytest.raises(ValueError, match="asset 2 is flat or a combination"):
+    with pytest.raises(ValueError, match=r"\[0, 1, 2\], one is a combination"):
         covariances(blocks, step=step)
 
 

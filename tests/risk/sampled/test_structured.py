@@ -1,16 +1,14 @@
-"""The four structured models. Fits share a few shapes, because each new shape compiles."""
-
 import numpy as np
 import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
+from sklearn.gaussian_process.kernels import Matern
 
 from e2e_lib import fit_covariance
-from e2e_lib.risk.registry import MODELS
-from e2e_lib.risk.sampling import build_model
-from e2e_lib.risk.structured import _inverse_wishart_root
+from e2e_lib.risk.sampled import layouts, structured
+from e2e_lib.risk.sampled.ordinary import pooled_correlation
 
 BLOCKS, DAYS = 20, 30
 ASSETS = pd.Index(list("ABCDEF"))
@@ -141,41 +139,76 @@ def test_a_thinly_traded_asset_does_not_look_riskless():
     assert np.sqrt(mean(fit.posterior["next_covariance"])[2, 2]) > 0.002
 
 
-@pytest.mark.parametrize("model", ["volatility_correlation", "block"])
-def test_the_collapsed_likelihood_is_the_integral_over_the_constant_covariance(model):
+def small_model(kind, rng):
+    blocks = 0.01 * (rng.normal(size=(4, DAYS, 6)) + rng.normal(size=(4, DAYS, 1)))
+    pooled = pooled_correlation(blocks, ASSETS)
+    layout = layouts.volatility_correlation(pooled)
+    if kind == "block":
+        layout = layouts.grouped(pooled, ASSETS, GROUPS)
+    return blocks, structured.structured(blocks, DAYS, layout, kind == "gaussian_process")
+
+
+def log_prior(scalars, paths):
+    """From SciPy, with each scalar's density taken on the scale on which it is sampled."""
+    medians, spreads = [0.15, 0.15, 0.1, 6, 1], [0.7, 0.7, 0.7, 1, 1]
+    total = stats.norm(np.log(medians), spreads).logpdf(np.log(scalars[:5])).sum()
+    steps = scalars[np.minimum(range(paths.shape[1]), 2)]
+    if len(scalars) == 5:
+        return total + stats.norm(0, steps).logpdf(np.diff(paths, axis=0)).sum()
+    length, jitter = scalars[5:]
+    total += stats.norm(np.log(4), 0.7).logpdf(np.log(length))
+    total += stats.beta(2, 2).logpdf(jitter) + np.log(jitter * (1 - jitter))
+    smooth = Matern(length, nu=1.5)(np.arange(4)[:, None])
+    kernel = (1 - jitter) * smooth / (2 - 2 * smooth[0, 1]) + jitter / 2 * np.eye(4)
+    waves = np.cos(np.pi * np.outer([1, 2, 3], np.arange(4) + 0.5) / 4) / np.sqrt(2)
+    spread = np.sqrt(np.diag(waves @ kernel @ waves.T))[:, None] * steps
+    return total + stats.norm(0, spread).logpdf(waves @ paths).sum()
+
+
+@pytest.mark.parametrize("kind", ["volatility_correlation", "gaussian_process", "block"])
+def test_the_log_density_is_scipy_s_with_the_constant_covariance_integrated_out(kind):
     """For any Ω, the integral equals likelihood times prior over posterior."""
     rng = np.random.default_rng(5)
-    blocks = 0.01 * (rng.normal(size=(4, DAYS, 6)) + rng.normal(size=(4, DAYS, 1)))
-    plan = MODELS[model](blocks, ASSETS, **OPTIONS[model])
-    built, data = build_model(plan), plan.data
-    evaluate = built.compile_fn(
-        [built["likelihood"], built["paths"]], inputs=built.free_RVs, mode="FAST_COMPILE"
-    )
-    returns, gaps = blocks / np.sqrt((blocks**2).mean(axis=(0, 1))), []
-    for strength, level in [(2.0, 0.5), (40.0, 1.3), (7.0, 1.0)]:
-        whitened = 3 * rng.normal(size=(3, len(data["kind"])))
-        point = {"step": rng.uniform(0.1, 0.3, 3), "strength": strength, "level": level}
-        found, paths = evaluate(point | {"whitened": whitened})
-        E = np.exp(paths @ data["on_basis"])
-        D = np.exp(paths @ data["on_assets"]) / np.sqrt(1 + (E**2 - 1) @ data["shares"])
-        maps = D[..., None] * data["basis"] * E[:, None]
+    blocks, model = small_model(kind, rng)
+    (data,) = model.density.args
+    returns, layout, gaps = blocks / np.sqrt((blocks**2).mean(axis=(0, 1))), data.layout, []
+    for point in rng.normal(size=(3, model.size)):
+        scalars, paths = structured._unpack(point, data)[:2]
+        E = np.exp(paths @ layout.on_basis)
+        D = np.exp(paths @ layout.on_assets) / np.sqrt(1 + (E**2 - 1) @ layout.shares)
+        maps = D[..., None] * layout.basis * E[:, None]
         undone = (returns @ np.linalg.inv(maps).mT).reshape(-1, 6)
-        freedom, omega = 7 + strength, np.eye(6)
-        scale = freedom * level * data["target"]
-        expected = stats.invwishart(freedom, scale).logpdf(omega)
+        freedom, omega = 7 + scalars[3], np.eye(6)
+        scale = freedom * scalars[4] * layout.target
+        expected = log_prior(scalars, paths) + stats.invwishart(freedom, scale).logpdf(omega)
         expected -= stats.invwishart(freedom + len(undone), scale + undone.T @ undone).logpdf(omega)
         for block, M in zip(returns, maps, strict=True):
             expected += stats.multivariate_normal(cov=M @ omega @ M.T).logpdf(block).sum()
-        gaps.append(found - expected)
+        moved = [
+            structured._unpack(x, data)[1] for x in (point + np.eye(model.size))[len(scalars) :]
+        ]
+        jacobian = np.diff(moved - paths, axis=1).reshape(
+            len(moved), -1
+        )  # the paths are linear in z
+        gaps.append(model.density(point)[0] - expected - np.linalg.slogdet(jacobian)[1])
     assert np.ptp(gaps) < 1e-7
+
+
+@pytest.mark.parametrize("kind", ["volatility_correlation", "gaussian_process", "block"])
+def test_the_gradient_matches_finite_differences(kind):
+    rng = np.random.default_rng(6)
+    model = small_model(kind, rng)[1]
+    point, moves = rng.normal(size=model.size), 1e-5 * np.eye(model.size)
+    slopes = [(model.density(point + h)[0] - model.density(point - h)[0]) / 2e-5 for h in moves]
+    np.testing.assert_allclose(model.density(point)[1], slopes, atol=1e-5)
+    assert not np.isfinite(model.density(1e4 * point)[0])  # a divergence, and no exception
 
 
 @given(seed=st.integers(0, 999), size=st.integers(2, 9), dial=st.floats(-2, 2))
 def test_the_dial_moves_correlations_and_spares_volatilities(seed, size, dial):
     rng = np.random.default_rng(seed)
-    blocks = rng.normal(size=(3, DAYS, size)) + rng.normal(size=(3, DAYS, 1))
-    data = MODELS["volatility_correlation"](blocks, pd.RangeIndex(size)).data
-    pooled = (data["roots"].mT @ data["roots"]).mean(axis=0) / DAYS
+    pooled = np.corrcoef(rng.normal(size=(size, 90)) + rng.normal(size=90))
+    data = layouts.volatility_correlation(pooled)._asdict()
     E = np.exp(dial * data["on_basis"][1])
     M = data["basis"] * E @ data["basis"].T / np.sqrt(1 + (E**2 - 1) @ data["shares"])[:, None]
     turned = M @ pooled @ M.T
@@ -185,7 +218,7 @@ def test_the_dial_moves_correlations_and_spares_volatilities(seed, size, dial):
 
 def test_draws_of_the_constant_covariance_are_inverse_wishart():
     rng, scale = np.random.default_rng(6), np.array([[2.0, 1, 0], [1, 3, -1], [0, -1, 1]])
-    roots = np.array([_inverse_wishart_root(9.5, scale, rng) for _ in range(3000)])
+    roots = np.array([structured._inverse_wishart_root(9.5, scale, rng) for _ in range(3000)])
     ours, theirs = roots @ roots.mT, stats.invwishart(9.5, scale).rvs(3000, random_state=rng)
     assert stats.ks_2samp(ours.reshape(-1, 9), theirs.reshape(-1, 9)).pvalue.min() > 0.001
 
@@ -195,7 +228,7 @@ def test_groups_may_be_a_mapping_a_series_a_list_or_left_to_clustering():
     blocks = simulate(true_path("block", rng), rng).to_numpy().reshape(BLOCKS, DAYS, 6)
     shapes = []
     for groups in (GROUPS, pd.Series(GROUPS)[::-1], list(GROUPS.values()), None):
-        data = MODELS["block"](blocks, ASSETS, groups=groups).data
+        data = layouts.grouped(pooled_correlation(blocks, ASSETS), ASSETS, groups)._asdict()
         shapes.append(data["basis"] @ data["target"] @ data["basis"].T)
     np.testing.assert_allclose(shapes[1:], [shapes[0]] * 3)
     assert np.ptp(shapes[0][~SAME_GROUP]) < 1e-12
@@ -210,7 +243,6 @@ def test_groups_may_be_a_mapping_a_series_a_list_or_left_to_clustering():
         ("block", {"groups": list(range(6))}, "group of its own"),
         ("principal_components", {"components": 6}, "more assets than components"),
         ("principal_components", {"components": 0}, "components must be a whole number"),
-        ("gaussian_process", {"block": 6}, "at most 120"),
     ],
 )
 def test_bad_options_are_explained(model, options, message):

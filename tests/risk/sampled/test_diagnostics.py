@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import signal
 
-from e2e_lib.risk.diagnostics import diagnose
+from e2e_lib.risk.sampled.diagnostics import diagnose
 
 
 def dataset(values):

@@ -1,12 +1,11 @@
-"""Four models for ``fit_covariance``: what may move through time in each.
+"""What may move through time in the model of ``structured``.
 
-All are cases of the model in ``structured``. Each plugs in, from the pooled correlations of the
-whole sample, a basis of portfolios and a shape to shrink towards. None depends on the order or
-the units of the assets.
+Each layout plugs in, from the pooled correlations of the whole sample, a basis of portfolios and
+a shape to shrink towards. None depends on the order or the units of the assets.
 """
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -15,41 +14,45 @@ from scipy.linalg import block_diag, helmert
 from scipy.spatial.distance import squareform
 
 from e2e_lib._inputs import Floats, whole_number
-from e2e_lib.risk.sampling import Plan
-from e2e_lib.risk.structured import Layout, pooled_correlation, structured_plan
-
-MAX_PROCESS_BLOCKS = 120  # every gradient factorises a matrix of blocks by blocks
 
 
-def volatility_correlation(blocks: Floats, assets: pd.Index) -> Plan:
-    """Each volatility walks, and one dial, which spares the volatilities, moves correlations."""
-    return structured_plan(blocks, _apart(pooled_correlation(blocks, assets)))
+class Layout(NamedTuple):
+    """The fixed parts of the model."""
+
+    basis: Floats  # B, orthonormal
+    target: Floats  # the shape that Ω shrinks towards
+    on_assets: Floats  # (paths, N): log D is paths @ on_assets
+    on_basis: Floats  # (paths, N): log E is paths @ on_basis
+    shares: Floats  # each portfolio's share of each asset's variance, where D must offset E
 
 
-def gaussian_process(blocks: Floats, assets: pd.Index) -> Plan:
-    """The same paths as in `volatility_correlation`, under a Gaussian process prior."""
-    if len(blocks) > MAX_PROCESS_BLOCKS:
-        raise ValueError(
-            f"returns fills {len(blocks)} blocks, and model 'gaussian_process' takes at most "
-            f"{MAX_PROCESS_BLOCKS}: pass fewer days, a longer block or another model"
-        )
-    return structured_plan(blocks, _apart(pooled_correlation(blocks, assets)), process=True)
+def volatility_correlation(pooled: Floats) -> Layout:
+    """Each volatility moves, and one path, which spares the volatilities, moves correlations."""
+    size = len(pooled)
+    layout = principal_components(pooled, 1)
+    return layout._replace(
+        on_assets=np.vstack([layout.on_assets, helmert(size)]),
+        on_basis=np.vstack([layout.on_basis, np.zeros((size - 1, size))]),
+        shares=(layout.basis * (pooled @ layout.basis)).T,
+    )
 
 
-def principal_components(blocks: Floats, assets: pd.Index, *, components: Any = None) -> Plan:
-    """The volatilities of the leading principal components walk, and the rest move as one."""
-    count = min(3, len(assets) - 1) if components is None else components
-    if whole_number("components", count, 1) >= len(assets):
+def principal_components(pooled: Floats, components: Any) -> Layout:
+    """The volatilities of the leading principal components move, and the rest move as one."""
+    count = min(3, len(pooled) - 1) if components is None else components
+    if whole_number("components", count, 1) >= len(pooled):
         raise ValueError(
             f"model 'principal_components' needs more assets than components, but returns has "
-            f"{len(assets)} and components is {count}"
+            f"{len(pooled)} and components is {count}"
         )
-    return structured_plan(blocks, _components(pooled_correlation(blocks, assets), count))
+    variances, basis = np.linalg.eigh(pooled)
+    variances, basis = variances[::-1], basis[:, ::-1]
+    variances[count:] = variances[count:].mean()
+    return _moving_basis(basis, np.diag(variances), np.eye(len(pooled))[:count])
 
 
-def block(blocks: Floats, assets: pd.Index, *, groups: Any = None) -> Plan:
+def grouped(pooled: Floats, assets: pd.Index, groups: Any) -> Layout:
     """Each group of assets has a path for its average and one for its members' spread."""
-    pooled = pooled_correlation(blocks, assets)
     labels = _clusters(pooled) if groups is None else _group_numbers(groups, assets)
     members = [np.eye(len(assets))[:, labels == label] for label in np.unique(labels)]
     averages = np.column_stack([m.sum(axis=1) / np.sqrt(m.shape[1]) for m in members])
@@ -65,26 +68,7 @@ def block(blocks: Floats, assets: pd.Index, *, groups: Any = None) -> Plan:
     # Own paths sum to zero, which leaves the common and market paths something to do.
     own = block_diag(helmert(len(members)), helmert(len(spreads)) @ in_spread)
     market = np.arange(len(assets)) < len(members)
-    layout = _moving_basis(np.hstack([averages, *spreads]), target, np.vstack([market, own]))
-    return structured_plan(blocks, layout)
-
-
-def _apart(pooled: Floats) -> Layout:
-    """The first component is the dial; each asset's own path is its gap from the common one."""
-    size = len(pooled)
-    layout = _components(pooled, 1)
-    return layout._replace(
-        on_assets=np.vstack([layout.on_assets, helmert(size)]),
-        on_basis=np.vstack([layout.on_basis, np.zeros((size - 1, size))]),
-        shares=(layout.basis * (pooled @ layout.basis)).T,
-    )
-
-
-def _components(pooled: Floats, count: int) -> Layout:
-    variances, basis = np.linalg.eigh(pooled)
-    variances, basis = variances[::-1], basis[:, ::-1]
-    variances[count:] = variances[count:].mean()
-    return _moving_basis(basis, np.diag(variances), np.eye(len(pooled))[:count])
+    return _moving_basis(np.hstack([averages, *spreads]), target, np.vstack([market, own]))
 
 
 def _moving_basis(basis: Floats, target: Floats, on_basis: Floats) -> Layout:

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from e2e_lib.risk.triangular import pack, positions, solve
+from e2e_lib.risk.sampled.triangular import pack, positions, solve
 
 
 @pytest.mark.parametrize("side", ["left", "right"])

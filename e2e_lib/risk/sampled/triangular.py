@@ -1,4 +1,4 @@
-"""Division by many small triangular matrices at once, as an operation that PyMC can differentiate.
+"""Division by many small triangular matrices at once, and its gradient.
 
 A stack of K lower-triangular matrices is *packed* into an array of shape (N(N + 1)/2, K): the N
 diagonal entries first, then those below the diagonal, row by row. With the stack's axis last,
@@ -6,20 +6,15 @@ each step of the substitution works on all K matrices together, where LAPACK wou
 times on matrices too small to repay the call.
 """
 
-import zlib
-from pathlib import Path
-from typing import Any
+from functools import cache
 
-import numba
 import numpy as np
-import pytensor.tensor as pt
-from pytensor.gradient import grad_not_implemented
-from pytensor.graph import Apply, Op
-from pytensor.link.numba.dispatch.basic import register_funcify_default_op_cache_key
 
 from e2e_lib._inputs import Floats
+from e2e_lib.risk.sampled.nuts import kernel
 
 
+@cache
 def packed_order(size: int) -> tuple[np.ndarray, np.ndarray]:
     """The row and the column of each packed entry."""
     rows, columns = np.tril_indices(size, -1)
@@ -42,7 +37,7 @@ def positions(size: int, side: str = "left") -> np.ndarray:
     return table if side == "left" else np.ascontiguousarray(table[::-1, ::-1].T)
 
 
-@numba.njit(cache=True, error_model="numpy")
+@kernel
 def solve(T: Floats, C: Floats, at: np.ndarray) -> Floats:
     """Packed X with T X = C, or with X T = C, by forward substitution."""
     X = np.empty(C.shape)
@@ -60,58 +55,20 @@ def solve(T: Floats, C: Floats, at: np.ndarray) -> Floats:
     return X
 
 
-@numba.njit(cache=True, error_model="numpy")
-def _solve_backward(T: Floats, X: Floats, X_grad: Floats, at: np.ndarray) -> Floats:
-    """The gradient in T, from the substitution run in reverse."""
-    left, T_grad = X_grad.copy(), np.zeros(T.shape)
+@kernel
+def solve_backward(T: Floats, X: Floats, d_X: Floats, at: np.ndarray) -> Floats:
+    """The gradient in T, from the substitution run in reverse. It overwrites `d_X`."""
+    d_T = np.zeros(T.shape)
     for j in range(len(at)):
         for i in range(len(at) - 1, j - 1, -1):
             ij, ii = at[i, j], at[i, i]
             for k in range(T.shape[1]):
-                left[ij, k] /= T[ii, k]
-                T_grad[ii, k] -= left[ij, k] * X[ij, k]
+                d_X[ij, k] /= T[ii, k]
+                d_T[ii, k] -= d_X[ij, k] * X[ij, k]
             for m in range(j, i):
                 im, mj = at[i, m], at[m, j]
                 for k in range(T.shape[1]):
-                    T_grad[im, k] -= left[ij, k] * X[mj, k]
+                    d_T[im, k] -= d_X[ij, k] * X[mj, k]
                 for k in range(T.shape[1]):
-                    left[mj, k] -= left[ij, k] * T[im, k]
-    return T_grad
-
-
-class _Kernel(Op):
-    """A numba function whose result has the shape of its first argument."""
-
-    __props__ = ()
-    kernel: Any
-
-    def make_node(self, *inputs: Any) -> Apply:
-        tensors = [pt.as_tensor(value) for value in inputs]
-        return Apply(self, tensors, [tensors[0].type()])
-
-    def perform(self, node: Any, inputs: Any, output_storage: Any) -> None:
-        output_storage[0][0] = self.kernel(*inputs)
-
-    def infer_shape(self, node: Any, shapes: Any) -> Any:
-        return shapes[:1]
-
-
-class _SolveBackward(_Kernel):
-    kernel = staticmethod(_solve_backward)
-
-
-class Solve(_Kernel):
-    """`solve` inside a PyMC model, differentiable in T."""
-
-    kernel = staticmethod(solve)
-
-    def pullback(self, inputs: Any, outputs: Any, cotangents: Any) -> Any:
-        T, C, at = inputs
-        T_grad = _SolveBackward()(T, outputs[0], cotangents[0], at)
-        return [T_grad, grad_not_implemented(self, 1, C), grad_not_implemented(self, 2, at)]
-
-
-@register_funcify_default_op_cache_key(_Kernel)
-def _as_numba(op: _Kernel, **kwargs: Any) -> Any:
-    # The checksum renews PyTensor's cache of compiled models whenever this file changes.
-    return op.kernel, zlib.crc32(Path(__file__).read_bytes())
+                    d_X[mj, k] -= d_X[ij, k] * T[im, k]
+    return d_T

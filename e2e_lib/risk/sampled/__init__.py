@@ -1,0 +1,1 @@
+"""The models behind ``fit_covariance``: log densities, their gradients, and the sampler."""

@@ -1,0 +1,86 @@
+"""Running nutpie's No-U-Turn sampler so that Ctrl-C stops it."""
+
+from collections.abc import Callable
+from concurrent.futures import Future, wait
+from threading import Thread
+from typing import Any, NamedTuple
+
+import numba
+import numpy as np
+import nutpie
+import xarray as xr
+from nutpie.compiled_pyfunc import from_pyfunc
+from tqdm.auto import tqdm
+
+from e2e_lib._inputs import Floats
+
+# Compiled once for all shapes, and free of the GIL so that chains run side by side. Numba renews
+# a function's cache only when its own file changes: after editing a callee, delete __pycache__.
+kernel = numba.njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract"})
+
+Draw = dict[str, tuple[tuple[str, ...], Any]]  # each variable's dimensions and values
+
+
+class Model(NamedTuple):
+    """A posterior, in coordinates in which it is close to a standard normal."""
+
+    size: int
+    density: Callable[[Floats], tuple[float, Floats]]  # the log density and its gradient
+    describe: Callable[[Floats, np.random.Generator], Draw]  # what a point stands for
+    coords: dict[str, list[str]]  # labels of dimensions besides the blocks and assets
+    # At a point: realised over forecast variance of the model's past minimum-variance portfolios.
+    risk_multiple: Callable[[Floats], float] = lambda point: 1.0
+
+
+def for_nutpie(model: Model, progress: bool) -> Any:
+    """Compile the model's density, or load it from the cache, and wrap it for `sample`."""
+    compile_aside(lambda: model.density(np.zeros(model.size)), progress)
+    return from_pyfunc(
+        model.size,
+        make_logp_fn=lambda: model.density,
+        make_expand_fn=lambda *seeds: lambda point: {"point": point},
+        expanded_dtypes=[np.dtype(float)],
+        expanded_shapes=[(model.size,)],
+        expanded_names=["point"],
+        make_initial_point_fn=lambda seed: np.random.default_rng(seed).uniform(-1, 1, model.size),
+    )
+
+
+def compile_aside(work: Callable[[], Any], progress: bool) -> Any:
+    """Call `work` in another thread: in this one, LLVM would delay or swallow Ctrl-C."""
+    result: Future[Any] = Future()
+
+    def run() -> None:
+        try:
+            result.set_result(work())
+        except Exception as error:
+            result.set_exception(error)
+
+    with tqdm(
+        bar_format="Compiling the model: {elapsed}", leave=False, disable=not progress
+    ) as bar:
+        Thread(target=run, daemon=True).start()
+        while wait([result], timeout=0.2).not_done:
+            bar.refresh()
+    return result.result()
+
+
+def sample(
+    compiled: Any, *, draws: int, tune: int, chains: int, progress: bool = True, **settings: Any
+) -> xr.DataTree:
+    """``nutpie.sample``, except that Ctrl-C raises where nutpie would return a short trace."""
+    total = chains * (tune + draws)
+    with tqdm(total=total, desc="Sampling", unit="draw", leave=False, disable=not progress) as bar:
+
+        def advance(states: list[Any]) -> None:
+            bar.update(sum(state.finished_draws for state in states) - bar.n)
+
+        settings |= {"save_warmup": False, "progress_bar": False, "progress_callback": advance}
+        sampler = nutpie.sample(
+            compiled, draws=draws, tune=tune, chains=chains, blocking=False, **settings
+        )
+        try:
+            return sampler.wait()
+        except KeyboardInterrupt:
+            sampler.cancel()
+            raise
