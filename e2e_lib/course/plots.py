@@ -9,6 +9,7 @@ from typing import Any
 import matplotlib.pyplot as plt
 import numpy as np
 from IPython.display import HTML
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 # Okabe and Ito's palette, which readers with colour blindness can tell apart.
@@ -29,6 +30,7 @@ COLOURS = {
     "True coefficients": _INK,
     "Equal weights": _GREY,
     "Minimum variance": _INDIGO,
+    "Learned risk": _GREEN,
     "Sample covariance": _ORANGE,
     "Ledoit-Wolf": _GREEN,
     "EWMA": _PURPLE,
@@ -135,3 +137,14 @@ def slider(draw: Callable[[Any], Figure], values: Sequence[Any], *, label: str, 
         ' data-lm-suppress-shortcuts="true" onkeydown="event.stopPropagation()">'
         f"<output>{texts[start]}</output></label>{''.join(frames)}</div>"
     )
+
+
+def plot_intervals(axes: Axes, table: Any, colours: Sequence[Any] | None = None) -> None:
+    """Draw each row of `table` (estimate, low, high) as a dot on a line, against a line at zero."""
+    axes.axvline(0, color=_GREY, linewidth=1, zorder=1)
+    for row, (label, (estimate, low, high)) in enumerate(table.iloc[:, :3].iterrows()):
+        colour = COLOURS.get(label, _INK) if colours is None else colours[row]
+        axes.plot([low, high], [row, row], color=colour, linewidth=2.5)
+        axes.plot(estimate, row, "o", color=colour)
+    axes.set_yticks(range(len(table)), [str(label) for label in table.index], parse_math=False)
+    axes.set_ylim(len(table) - 0.5, -0.5)

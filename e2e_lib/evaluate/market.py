@@ -97,11 +97,7 @@ class Market:
 
         layers = self.rule.as_layer(int(self.held.sum())) if self.rule else self.policy
         returns = self._returns if self.drift else None
-        if self.columns is None or all(
-            np.array_equal(c, np.arange(self.held.sum())) for c in self.columns
-        ):
-            return Rollout(layers, self._mask, returns)
-        return Rollout(layers, self._mask, returns, columns=self.columns)  # type: ignore[call-arg]
+        return Rollout(layers, self._mask, returns, columns=self.columns)
 
     def _columns(self) -> Any:
         """For each period, the positions of its layer's names among those held."""

@@ -1,7 +1,7 @@
 """Several strategies' records side by side: their summary, and the gaps between them."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -73,6 +73,12 @@ class WalkForward:
     def __getitem__(self, name: Any) -> Backtest:
         return Backtest(self.weights[name], self.gross[name], self.net[name], self.turnover[name])
 
+    def since(self, start: Any) -> "WalkForward":
+        """The same record from a date on, to leave out a warm-up or to score later years alone."""
+        tables = ("gross", "net", "log_likelihood", "turnover")
+        weights = {name: each.loc[start:] for name, each in self.weights.items()}
+        return replace(self, weights=weights, **{t: getattr(self, t).loc[start:] for t in tables})
+
     def summary(self) -> pd.DataFrame:
         """One row an estimator, and one column a measure.
 
@@ -115,11 +121,8 @@ class WalkForward:
 
     def _series(self) -> Floats:
         """Lay all the records side by side, so that a resample keeps each period whole."""
-        gross, scores, trades = (
-            table.reindex(self.net.index)
-            for table in (self.gross, self.log_likelihood, self.turnover.iloc[1:])
-        )
-        parts = [gross, self.net, scores, scores.notna(), trades, trades.notna()]
+        trades, scores = self.turnover.iloc[1:].reindex(self.net.index), self.log_likelihood
+        parts = [self.gross, self.net, scores, scores.notna(), trades, trades.notna()]
         return np.nan_to_num(np.hstack([part.to_numpy(dtype=float) for part in parts]))
 
     def _measure(self, series: Floats) -> Floats:

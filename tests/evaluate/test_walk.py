@@ -333,3 +333,10 @@ def test_records_regroup_and_undated_ones_keep_their_frequency():
         again.summary()["Net Sharpe"], result.summary()["Net Sharpe"][:2]
     )
     assert ("Net Sharpe", "cash") not in result.differences(draws=20).index
+
+
+def test_later_years_can_be_scored_alone():
+    result = walk_forward(market(800), SAMPLE)
+    later = result.since("2003").summary().loc["sample"]
+    assert later["Net Sharpe"] == pytest.approx(sharpe(result.net.loc["2003":, "sample"]))
+    assert later["Turnover"] == pytest.approx(result.turnover.loc["2003":, "sample"][1:].mean())
