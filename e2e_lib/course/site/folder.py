@@ -43,16 +43,15 @@ def write_course(folder: Path) -> str:
         _write_page(page, paths)
 
     if not present:
-        return f"Wrote {len(missing)} notebooks to {folder}, and their solutions to its solutions/."
+        return f"Wrote {len(missing)} notebooks to {folder}, and solutions to {folder}/solutions."
     lines = []
     if new := [names[page] for page in missing if page not in revised]:
-        lines.append(f"New in {folder}: {', '.join(new)}.")
+        lines.append(textwrap.fill(f"New in your folder: {', '.join(new)}.", 80))
     if changed := [page for page in missing if page in revised]:
-        lines.append(f"Revised since you got them: {', '.join(changed)}.")
+        lines.append(textwrap.fill(f"Revised since you got them: {', '.join(changed)}.", 80))
     if revised:
         lines.append(f"Your notebooks are untouched. Fresh copies of {len(revised)} are in {fresh}")
-    wrapped = [textwrap.fill(line, 100, break_long_words=False) for line in lines]
-    return "\n".join(wrapped) or f"{folder} is up to date."
+    return "\n".join(lines) or f"{folder} is up to date."
 
 
 def _revision_of(path: Path) -> str | None:
