@@ -29,6 +29,7 @@ parts:
       - file: notebooks/better_models
       - file: notebooks/bayesian_filter
       - file: notebooks/walk_forward
+      - file: notebooks/learned_risk
   - caption: IV. Putting it together
     chapters:
       - file: notebooks/capstone
