@@ -1,4 +1,4 @@
-"""The chapter's experiment, defined once: five methods, on ample data and on little."""
+"""The Quant Book's experiment, defined once: five methods, on ample data and on little."""
 
 from functools import partial
 
@@ -10,7 +10,7 @@ from e2e_lib.evaluate.compare import ALIGNED, Comparison, Method, Panel, compare
 from e2e_lib.learn.regression import least_squares
 from e2e_lib.learn.trainer import train_decision
 
-# The start of each method's keys among the chapter's printed figures.
+# The start of each method's keys among the Quant Book's printed figures.
 KEYS = {
     "Least squares, all names": "ls_all",
     ALIGNED: "ls_tradeable",
@@ -46,12 +46,12 @@ METHODS: dict[str, Method] = {
 
 
 def chapter_comparison(pairs: int = 5, *, small_sample: bool = False) -> Comparison:
-    """Compare the chapter's five methods, with its settings and seeds.
+    """Compare the Quant Book's five methods, with its settings and seeds.
 
     Parameters
     ----------
     pairs : int
-        Train-test pairs. The first five are the chapter's.
+        Train-test pairs. The first five are the Quant Book's.
     small_sample : bool
         Train on 300 periods, not 1500, with 16 more useless characteristics (section 22.5).
 
