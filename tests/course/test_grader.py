@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from e2e_lib import Grader
@@ -97,9 +97,11 @@ def test_feedback_names_what_is_wrong(answer, status, feedback):
         (lambda *case: table(*case) ** 2, "the square of"),
         (lambda *case: np.roll(table(*case), 1, axis=0), "one row late"),
         (lambda *case: table(*case)[1:], "Count the rows"),
+        (lambda *case: 1e3 * table(*case) ** 3 + 50, "many times too large"),
+        (lambda *case: table(*case) + np.cos(9 * case[0]), "is furthest off, and too"),
         (lambda x, gamma, sigma: table(x, gamma, sigma) * gamma**2, "follows `gamma`"),
         (lambda x, gamma, sigma: table(x, gamma, sigma) / len(x), "mean for a sum"),
-        (lambda x, gamma, sigma: table(x, gamma, sigma**0.5), "`sigma` seems to enter to too low"),
+        (lambda x, gamma, sigma: table(x, gamma, sigma**0.5), "`sigma` seems to have too low"),
         (lambda x, gamma, sigma: table(x, sigma, gamma), "`gamma` and `sigma` seem to have"),
         (lambda x, gamma, sigma: table(x, gamma, sigma) + np.eye(len(x)), "Only the diagonal"),
         (lambda x, gamma, sigma: table(x, gamma, sigma) - np.eye(len(x))[:, :1], "rows, counting"),
@@ -111,8 +113,8 @@ def test_general_patterns_need_no_list_of_mistakes(answer, feedback):
 
 def test_the_smallest_failing_input_is_shown_with_the_students_value_and_not_ours():
     feedback = DOUBLE.judge(lambda prices: prices**3 + 10).feedback
-    assert "prices = [1., 2.]" in feedback and "[11., 18.]" in feedback
-    assert "4." not in feedback
+    assert "prices = [1, 2]" in feedback and "[11, 18]" in feedback
+    assert "4" not in feedback
 
 
 def test_a_lone_number_is_not_given_away():
@@ -149,7 +151,7 @@ def test_parts_are_judged_by_name(answer, feedback):
 
 def test_an_exception_shows_the_students_line_and_input_and_none_of_our_lines():
     feedback = DOUBLE.judge(lambda x: 1 / 0).feedback
-    assert "Your code" in feedback and "1 / 0" in feedback and "x = [1., 2.]" in feedback
+    assert "Your code" in feedback and "1 / 0" in feedback and "x = [1, 2]" in feedback
     assert "kinds.py" not in feedback
 
 
@@ -211,6 +213,21 @@ def test_the_tolerance_is_free_of_units(exponent):
     scale = 10**exponent
     assert exercise.judge(1.0009 * scale, scale=scale).status == "correct"
     assert exercise.judge(1.0011 * scale, scale=scale).status == "not yet"
+
+
+ANYTHING = st.recursive(
+    st.floats() | st.integers() | st.sampled_from([None, ..., "a", True, {}, np.eye(3), len]),
+    lambda items: st.lists(items, max_size=3) | st.tuples(items, items),
+)
+
+
+@settings(derandomize=True, deadline=None, max_examples=150)
+@given(ANYTHING, st.sampled_from([0.0, 2.0, [0.0, 0.0], [1.0, 0.0, 3.0], (1.0, np.eye(3))]))
+@pytest.mark.filterwarnings("error")
+def test_any_value_gets_a_verdict_without_a_warning(answer, right):
+    number = Number(lambda: right, {"Hint.": lambda: 7.0})
+    function = Function(lambda: [(1, np.ones(2)), (0, np.ones(1))], lambda *_: right)
+    assert number.judge(answer).status == function.judge(lambda *_: answer).status
 
 
 def test_a_choice_may_be_written_in_any_usual_way():

@@ -38,9 +38,8 @@ def _shown(name: str, value: Any) -> str:
         text = f"{value:.6g}"
     elif hasattr(value, "shape"):
         array = as_array(value) if hasattr(value, "detach") else np.asarray(value)
-        text = np.array2string(
-            array, 64 - len(name), precision=4, separator=", ", threshold=30, edgeitems=2
-        )
+        with np.printoptions(formatter={"float": "{:.5g}".format}, threshold=30, edgeitems=2):
+            text = np.array2string(array, max(72 - len(name), 40), separator=", ")
         text += f", of shape {array.shape}" * (array.size > 30)
     else:
         text = f"{value!r:.200}"

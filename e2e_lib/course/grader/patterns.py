@@ -49,6 +49,11 @@ def _shape(trial: Trial) -> str:
     return f"It gives {has}, where {needs} is wanted. {cause}"
 
 
+def _too_few(trials: list[Trial]) -> bool:
+    """Whether there are so few numbers that they may fit a pattern by chance."""
+    return sum(trial.wanted.size for trial in trials) < 3
+
+
 def _slip(trials: list[Trial], _: Sequence[str]) -> Iterator[str]:
     for remark, undo in _SLIPS.items():
         if all(trial.accepts(undo(trial.found)) for trial in trials):
@@ -94,7 +99,7 @@ def _scale(trials: list[Trial], names: Sequence[str]) -> Iterator[str]:
         return all(t.accepts(t.found / factor) for t, factor in zip(trials, factors, strict=True))
 
     # One number is always some multiple of another, and the multiple would be the answer.
-    if sum(trial.wanted.size for trial in trials) < 3:
+    if _too_few(trials):
         return
     if explained_by(np.full(len(trials), _ratio(trials[0]))):
         yield "It is right but for a constant factor. Check each constant, and the units."
@@ -105,7 +110,7 @@ def _scale(trials: list[Trial], names: Sequence[str]) -> Iterator[str]:
 
 def _offset(trials: list[Trial], _: Sequence[str]) -> Iterator[str]:
     gaps = [np.mean(trial.found - trial.wanted) for trial in trials]
-    if sum(trial.wanted.size for trial in trials) < 3:
+    if _too_few(trials):
         return
     if all(trial.accepts(trial.found - gaps[0]) for trial in trials):
         yield "It is off by a constant. A term is missing, or is there once too often."
@@ -126,37 +131,52 @@ def relation(trials: list[Trial], names: Sequence[str]) -> str:
         )
     with np.errstate(all="ignore"):
         patterns = _slip, _shift, _scale, _offset
-        return next((remark for pattern in patterns for remark in pattern(trials, names)), "")
+        remark = next((each for pattern in patterns for each in pattern(trials, names)), "")
+    return f"{remark} (That fits, but may be chance.)" if remark and _too_few(trials) else remark
 
 
-def _listed(indices: np.ndarray) -> str:
-    return ", ".join(map(str, indices[:6])) + (", …" if len(indices) > 6 else "")
-
-
-def whereabouts(trials: list[Trial]) -> str:
-    """Where the first wrong trial errs, and in which direction they all do."""
-    misses = [trial for trial in trials if not trial.right]
-    wrong = ~misses[0].fits(misses[0].found)
-    with np.errstate(all="ignore"):
-        if all(t.wanted.size > 1 and t.accepts(t.found / _ratio(t)) for t in misses):
-            return "The proportions are right and the scale is not. Check the common factor."
-    remarks = []
+def _places(trial: Trial) -> str:
+    wrong = ~trial.fits(trial.found)
     if wrong.ndim == 2 and len(wrong) == len(wrong.T) > 1:
         diagonal = np.eye(len(wrong), dtype=bool)
         if not wrong[diagonal].any():
-            remarks.append("The diagonal is right.")
-        elif not wrong[~diagonal].any():
-            remarks.append("Only the diagonal is wrong.")
-    for axis, noun in enumerate(["entries"] if wrong.ndim == 1 else ["rows", "columns"]):
-        if axis < wrong.ndim and not remarks:
-            bad = np.flatnonzero(np.moveaxis(wrong, axis, 0).reshape(wrong.shape[axis], -1).any(1))
-            if len(bad) < wrong.shape[axis]:
-                remarks.append(
-                    f"Wrong {noun}, counting from 0: {_listed(bad)}. The rest are right."
-                )
+            return "The diagonal is right."
+        if not wrong[~diagonal].any():
+            return "Only the diagonal is wrong."
+    nouns = ["entries"] if wrong.ndim == 1 else ["rows", "columns"][: wrong.ndim]
+    for axis, noun in enumerate(nouns):
+        bad = np.unique(np.nonzero(wrong)[axis])
+        if len(bad) < wrong.shape[axis]:
+            listed = ", ".join(map(str, bad[:6])) + ", …" * (len(bad) > 6)
+            return f"Wrong {noun}, counting from 0: {listed}. The rest are right."
+    return ""
+
+
+def _direction(misses: list[Trial]) -> str:
     errors = np.concatenate([(t.found - t.wanted)[~t.fits(t.found)] for t in misses])
     if (errors > 0).all() or (errors < 0).all():
-        remarks.append(f"Where it is wrong, it is too {'high' if errors[0] > 0 else 'low'}.")
+        return f"Where it is wrong, it is too {'high' if errors[0] > 0 else 'low'}."
+    error = misses[0].found - misses[0].wanted
+    worst = np.unravel_index(abs(error).argmax(), error.shape)
+    subject = f"entry {list(map(int, worst))} is furthest off, and" if worst else "it is"
+    where = "On the smallest input that fails, " * bool(misses[0].case)
+    return f"{where}{subject} too {'high' if error[worst] > 0 else 'low'}.".capitalize()
+
+
+def _size(misses: list[Trial]) -> str:
     if all(abs(t.found - t.wanted).max() < 0.05 * abs(t.wanted).max() for t in misses):
-        remarks.append("It is within 5%: look for rounding, an approximation or a small term.")
-    return " ".join(remarks) or "Work through this case by hand, and compare each step."
+        return "It is within 5%: look for rounding, an approximation or a small term."
+    ratios = np.array([abs(t.found).max() / abs(t.wanted).max() for t in misses])
+    for size, is_far in ("large", ratios > 5), ("small", ratios < 0.2):
+        if is_far.all():
+            return f"It is many times too {size} in size: check the units, and what you divide by."
+    return ""
+
+
+def whereabouts(trials: list[Trial]) -> str:
+    """Where, which way and roughly how far the values err, when no pattern explains them."""
+    misses = [trial for trial in trials if not trial.right]
+    with np.errstate(all="ignore"):
+        if all(t.wanted.size > 1 and t.accepts(t.found / _ratio(t)) for t in misses):
+            return "The proportions are right and the scale is not. Check the common factor."
+        return " ".join(filter(None, [_places(misses[0]), _direction(misses), _size(misses)]))

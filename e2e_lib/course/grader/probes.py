@@ -16,19 +16,19 @@ from e2e_lib.course.grader.answers import Case
 _SECONDS = 2
 # Each cure, with what it shows about the function that it cures.
 _CURES: list[tuple[str, Callable[[Any], Any]]] = [
-    ("with the wrong sign", lambda x: -x),
-    ("with a factor of 2 too few", lambda x: x * 2),
-    ("with a factor of 2 too many", lambda x: x / 2),
-    ("to too low a power. Should it be squared?", lambda x: x**2.0),
-    ("to too high a power. Is it squared once too often?", lambda x: x**0.5),
-    ("upside down. Should it multiply or divide?", lambda x: 1 / x),
-    ("off by one", lambda x: x + 1),
-    ("off by one", lambda x: x - 1),
-    ("where one minus it belongs, or the reverse", lambda x: 1 - x),
-    ("with its rows and columns exchanged", lambda x: x.T),
-    ("in reverse order", lambda x: x[::-1]),
-    ("where its inverse belongs, or the reverse", np.linalg.inv),
-    ("with true and false exchanged", lambda x: ~x),
+    ("to have the wrong sign.", lambda x: -x),
+    ("to be short of a factor of 2.", lambda x: x * 2),
+    ("to carry an extra factor of 2.", lambda x: x / 2),
+    ("to have too low a power. Is a square missing?", lambda x: x**2.0),
+    ("to have too high a power. Is it squared once too often?", lambda x: x**0.5),
+    ("to be upside down. Should it multiply or divide?", lambda x: 1 / x),
+    ("to be off by one.", lambda x: x + 1),
+    ("to be off by one.", lambda x: x - 1),
+    ("to be confused with one minus itself.", lambda x: 1 - x),
+    ("to have its rows and columns exchanged.", lambda x: x.T),
+    ("to be taken in reverse order.", lambda x: x[::-1]),
+    ("to be confused with its inverse.", np.linalg.inv),
+    ("to have true and false exchanged.", lambda x: ~x),
 ]
 
 
@@ -64,8 +64,7 @@ def _changes(names: Sequence[str]) -> Iterator[tuple[str, Callable[[Case], Case]
 
     for symptom, cure in _CURES:
         for position, name in enumerate(names):
-            stop = "" if symptom.endswith("?") else "."
-            yield f"`{name}` seems to enter {symptom}{stop}", cured(position, cure)
+            yield f"In your code, `{name}` seems {symptom}", cured(position, cure)
     for i, j in itertools.combinations(range(len(names)), 2):
         yield f"`{names[i]}` and `{names[j]}` seem to have changed places.", swapped(i, j)
 
