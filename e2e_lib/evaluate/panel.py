@@ -107,28 +107,26 @@ def dated(name: str, table: Any) -> Any:
 
 def _by_label(X: Any, dates: Any, names: Any) -> tuple[Floats, Any]:
     """Labelled characteristics as an array, NaN where they lack a date or a name."""
-    if not is_data_array(X):
-        if X.index.nlevels != 2 or X.ndim != 2:
-            raise ValueError("X needs a row for each (date, name), and a column a characteristic")
-        X = (
-            X.rename_axis(index=["first", "second"])
-            .to_xarray()
-            .to_dataarray()
-            .transpose(..., "variable")
-        )
-    if X.ndim != 3:
-        raise ValueError(f"X must have 3 dimensions, but has {X.dims}")
-    shared = {dim: X.indexes[dim].isin(names).sum() for dim in X.indexes}
-    across = max(shared, key=shared.__getitem__) if any(shared.values()) else X.dims[1]
-    time, signal = (dim for dim in X.dims if dim != across)
-    if signal in X.indexes and X.indexes[signal].dtype.kind == "M":
-        time, signal = signal, time
-    # A dimension without labels is taken to be in the order of R's.
-    X = X.assign_coords({time: dated("X", X[time].to_series()).index} if time in shared else {})
-    X = X.reindex(
-        {dim: to.rename(dim) for dim, to in ((time, dates), (across, names)) if dim in shared}
-    )
-    return as_floats("X", X.transpose(time, across, signal)), X.indexes.get(signal)
+    from e2e_lib._dates import row_labels
+
+    if is_data_array(X) and X.ndim == 3:
+        # A dimension without labels is taken to be in its usual place, and in the order of R's.
+        usual = zip(X.dims, (dates, names), strict=False)
+        X = X.assign_coords({dim: to.rename(dim) for dim, to in usual if dim not in X.indexes})
+        cells = {
+            dim for dim, at in X.indexes.items() if at.dtype.kind == "M" or at.isin(names).any()
+        }
+        signal = next(iter(set(X.dims) - cells)) if len(cells) == 2 else X.dims[2]
+        X = X.to_series().unstack(signal).reindex(columns=X.get_index(signal))
+    if labels_of(X) is None or X.index.nlevels != 2 or X.ndim != 2 or X.index.has_duplicates:
+        raise ValueError("X needs one row for each (date, name), and a column a characteristic")
+    matches = [level.isin(names).sum() for level in X.index.levels]
+    index = X.index.swaplevel() if matches[0] > matches[1] else X.index
+    t = dates.get_indexer(row_labels(index.levels[0], "X"))[index.codes[0]]
+    i = names.get_indexer(index.levels[1])[index.codes[1]]
+    array, known = np.full((len(dates), len(names), X.shape[1]), np.nan), (t >= 0) & (i >= 0)
+    array[t[known], i[known]] = as_floats("X", X)[known]
+    return array, X.columns
 
 
 def _checked_mask(name: str, mask: Any, R: Floats) -> Mask:

@@ -82,7 +82,9 @@ class Universe(Calendar):
         reasons[since > first] = "not trading"
         reasons[(since > first) & self.seen[since - 2, np.arange(len(since))]] = BACK_FILLED
         reasons[suspended | (self.values[row - 1] <= -1)] = "not trading"
-        reasons[self.listed > first] = "too little history"
+        # A few zeros before the first move are only a late start.
+        begun = np.where(since - self.listed < self.periods_per_year / 3, since, self.listed)
+        reasons[begun > first] = "too little history"
 
         # Estimators see only shared dates, so the assets with most gaps must not thin those out.
         candidates = np.flatnonzero(reasons == "")
