@@ -4,10 +4,13 @@ CONDA := $(shell for tool in micromamba mamba conda; do command -v $$tool && bre
 # Tests run side by side, one to a core.
 PYTEST := OMP_NUM_THREADS=1 MKL_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest
 
-.PHONY: book pdf test test-book lint lab bench
+.PHONY: book serve pdf test test-book lint lab bench
 
 book: .venv/ready
 	@$(BIN)/e2e book
+
+serve: book
+	@$(BIN)/e2e serve
 
 pdf: book .venv/with-pdf
 	@$(BIN)/e2e pdf

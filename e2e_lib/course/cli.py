@@ -11,7 +11,10 @@ from e2e_lib.course import CourseError
 def _book(arguments: argparse.Namespace) -> bool:
     from e2e_lib.course.site.build import build
 
-    for page in build(arguments.output.resolve(), preview=arguments.pages):
+    pages = build(arguments.output.resolve(), preview=arguments.pages)
+    if not arguments.pages:
+        print("To run code on its pages, serve it: `make serve`, or `e2e serve`.")
+    for page in pages:
         print(f"The book is at {page.as_uri()}")
     return True
 

@@ -33,7 +33,8 @@ _BOX_NAMES = {
 _BOX = '<div style="border-left: 4px solid #0072B2; padding-left: 1em; margin-bottom: 1em">'
 _WHERE_SOLUTIONS_ARE = (
     "**Solutions.** `e2e init` writes this notebook with its exercises worked to "
-    "[solutions/{name}](solutions/{name}). In the book, each solution is under its exercise."
+    "[solutions/{name}](solutions/{name}). In the book, each solution is under its exercise. "
+    "After a restart, *Run All Cells* checks your saved answers again."
 )
 
 
