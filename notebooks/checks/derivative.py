@@ -1,10 +1,11 @@
 """Checks for the notebook on the derivative of an optimiser."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
 import numpy as np
+import torch
 
 from e2e_lib._inputs import Floats
 from e2e_lib.course.grader import Choice, Function
@@ -65,6 +66,22 @@ def _first_cap_reached(Q: Floats, mu: Floats, cap: float, w: Floats, all_move: b
     return float(((cap - w[free]) / slope)[slope > 0].min())
 
 
+def _function_cases() -> Iterator[tuple[Any, ...]]:
+    by_hand = [0.5, 0.25], [1.0], np.diag([1.0, 3.0]), [[1.0, 1.0]]
+    drawn = ((mu, b, gamma * Sigma, A) for Sigma, mu, A, b, gamma in _gamma_cases())
+    for case in (by_hand, *drawn):
+        yield tuple(torch.tensor(x, dtype=torch.float64) for x in case)
+
+
+def _optimum(mu: Any, b: Any, Q: Any, A: Any) -> torch.Tensor:
+    return qp_layer(Q, mu, A, b)
+
+
+def _with_slopes_of(other: Callable[..., torch.Tensor]) -> Callable[..., torch.Tensor]:
+    """The right weights, with the gradients of `other`."""
+    return lambda *case: (_optimum(*case) - other(*case)).detach() + other(*case)
+
+
 EXERCISES = {
     "gamma": Function(
         cases=_gamma_cases,
@@ -96,6 +113,19 @@ EXERCISES = {
             ),
         },
         tolerance=1e-5,
+    ),
+    "function": Function(
+        cases=_function_cases,
+        expected=_optimum,
+        mistakes={
+            "The backward pass ignores the constraints: solve with the whole KKT matrix.": (
+                _with_slopes_of(lambda mu, b, Q, A: Q.inverse() @ mu + _optimum(0 * mu, b, Q, A))
+            ),
+            "The weights move with b too. Its gradient is the lower part of the same solve.": (
+                _with_slopes_of(lambda mu, b, Q, A: _optimum(mu, b.detach() + 0 * b, Q, A))
+            ),
+        },
+        gradients=[0, 1],
     ),
     "intercept": Choice(
         correct="c",

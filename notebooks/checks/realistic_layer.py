@@ -70,13 +70,13 @@ EXERCISES = {
         cases=_backward_cases,
         expected=_by_dense_kkt,
         mistakes={
-            "The prices are held fixed here, but they respond to the forecast too.": (
+            "The dual variables are held fixed here, but they respond to the forecast too.": (
                 lambda v, M, E, h, free: free * v / h
             ),
             "Every name responds here, even those at a limit or in the no-trade zone.": (
                 lambda v, M, E, h, free: _by_dense_kkt(v, M, E, h, np.ones_like(free))
             ),
-            "Check the sign of the prices' term: they lean against a change in the forecast.": (
+            "Check the sign of the dual variables' term: they offset a change in the forecast.": (
                 lambda v, M, E, h, free: 2 * free * v / h - _by_dense_kkt(v, M, E, h, free)
             ),
         },
