@@ -11,6 +11,7 @@ from scipy.optimize import minimize
 from e2e_lib import PortfolioLayer, char_panel, run
 from e2e_lib._inputs import Floats
 from e2e_lib.course.grader import Choice, Function, Goal, Outcome
+from e2e_lib.course.grader.answers import UnreadableError
 
 
 def _panels() -> Iterator[tuple[Any, ...]]:
@@ -67,7 +68,9 @@ def _fresh_weeks() -> tuple[Floats, Floats]:
 
 def _traded(model: Any, X: Floats, R: Floats) -> dict[str, float]:
     if not isinstance(model, torch.nn.Module):
-        raise TypeError(f"the answer should be one torch module, not a {type(model).__name__}")
+        raise UnreadableError(
+            f"Pass one torch module, not an object of type {type(model).__name__}."
+        )
     loadings = np.random.default_rng(1000).normal(0, 0.01, (40, 2))
     desk = PortfolioLayer(loadings, 0.03**2, 20, 0, 5e-4, -0.2, 0.2, np.ones(40), 0)
     return run(model, X, R, np.ones(40, bool), policy=desk)

@@ -37,7 +37,7 @@ EXERCISES = {
         expected=_by_tangent,
         mistakes={
             "That counts the stray directions only. The true one is a characteristic too.": (
-                lambda *case: _by_tangent(*case) - 1
+                lambda length, sigma, N, T, share: _by_tangent(length, sigma, N, T, share) - 1
             ),
             "The share is the cosine itself, so it is squared along with the rest.": (
                 lambda length, sigma, N, T, share: _by_tangent(length, sigma, N, T, share**0.5)

@@ -6,6 +6,7 @@ import numpy as np
 
 from e2e_lib._inputs import Floats
 from e2e_lib.course.grader import Choice, Function, Goal, Outcome
+from e2e_lib.course.grader.answers import UnreadableError
 
 
 def _by_tangency(N: int, sigma: float, sigma_z: float) -> float:
@@ -25,11 +26,13 @@ def _designed(design: Any) -> tuple[Floats, Floats, Floats]:
     """The characteristics that a design is given, and its coefficients and loadings."""
     X = 10 * np.linalg.qr(np.random.default_rng(1).standard_normal((100, 2))).Q
     if not callable(design):
-        raise TypeError("pass the function itself, without calling it")
-    beta, h = design(X.copy())
-    beta, h = np.asarray(beta, float), np.asarray(h, float)
+        raise UnreadableError("Pass the function itself, without calling it.")
+    world = design(X.copy())
+    if not isinstance(world, tuple | list) or len(world) != 2:
+        raise UnreadableError("The function should return two things: beta and h.")
+    beta, h = (np.asarray(part, float) for part in world)
     if (beta.shape, h.shape) != ((2,), (100,)):
-        raise ValueError(f"beta and h need shapes (2,) and (100,), not {beta.shape} and {h.shape}")
+        raise UnreadableError(f"The shapes are {beta.shape} and {h.shape}, not (2,) and (100,).")
     return X, beta, h
 
 
@@ -53,7 +56,7 @@ def _least_entry(design: Any) -> float:
 def _share_earned(design: Any) -> float:
     beta, mean, covariance = _moments(design)
     best_squared = mean @ np.linalg.solve(covariance, mean)
-    return beta @ mean / np.sqrt(beta @ covariance @ beta * best_squared)
+    return float(beta @ mean / np.sqrt(beta @ covariance @ beta * best_squared))
 
 
 EXERCISES = {
@@ -74,7 +77,7 @@ EXERCISES = {
                 missed_by=lambda: lambda X: ([0.3, 1], X.sum(axis=1)),
             ),
             Goal(
-                "the least entry of the best coefficients, over their length",
+                "the least entry of the best direction",
                 _least_entry,
                 at_most=-0.1,
                 hint="A bet is a hedge only if it shares a risk with another that earns more.",
