@@ -121,7 +121,11 @@ class PortfolioLayer(torch.nn.Module):
         self._build(given)
         # A short solve shows at once that most problems are feasible.
         if solve(self._problem, np.zeros((1, 1, self.n_names)), 0, steps=50)[1] >= 0:
-            refuse_infeasible(self._settings)
+            refuse_infeasible(s := self._settings)
+            # Equalities that repeat each other may still disagree by rounding: make them agree.
+            unit = np.abs(s.A).max(1, keepdims=True) + 1e-300
+            point = np.linalg.lstsq(s.A / unit, s.b / unit[:, 0])[0]
+            self._build(s._replace(b=s.A @ point)._asdict())
 
     @classmethod
     def from_covariance(

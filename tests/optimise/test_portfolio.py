@@ -317,6 +317,13 @@ def test_a_name_held_at_zero_needs_no_risk_model():
     assert w.tolist() == pytest.approx([first, 0, last]) and B.grad.isfinite().all()
 
 
+@pytest.mark.parametrize("rounding", [1e-12, 1e-10, 3e-8])
+def test_repeated_equalities_may_disagree_by_rounding(rounding):
+    A = np.vstack([np.ones(6), np.tile(np.eye(3), 2)])
+    layer = PortfolioLayer(None, 1e-3, lower=0, A=A, b=[1, 0.2, 0.3, 0.5 + rounding])
+    assert layer(np.zeros(6)) == pytest.approx([0.1, 0.15, 0.25] * 2, abs=rounding)
+
+
 def test_limits_may_be_dicts():
     variances = pd.Series([1.0, 4.0], ["a", "b"])
     layer = PortfolioLayer(None, variances, upper={"b": 1, "c": 0, "a": 0.7}, A=np.ones(2), b=1)
