@@ -40,14 +40,14 @@ class Problem(NamedTuple):
     width: int  # the most rows of any period
     spans: np.ndarray  # (periods, 2): where a period's rows start and stop
     by_name: Floats  # (periods, 5, N): 1 / (gamma D + 2 kappa), kappa, cost, lower, upper
-    returns: Floats  # (periods, N), with which holdings drift
+    returns: Floats  # (periods, N), with which holdings drift; one row means no drift
 
 
 class Solution(NamedTuple):
     """What the forward pass fills in and the backward one reads, and scratch space for both."""
 
     weights: Floats  # (paths, T, N)
-    holdings: Floats  # (paths, T, N): what each period trades from; the first is given
+    holdings: Floats  # (paths, len(returns), N): the first period's, which are given, then drifted
     rooms: Floats  # (paths, T, width): positive where a row binds
     wide: Floats  # (4, N)
     square: Floats  # (3 + width, width)
@@ -189,9 +189,10 @@ def solve(problem: Problem, solution: Solution, mu: Floats, most_steps: int) -> 
     for index in range(paths * T):
         path, t = index // T, index % T
         M, b, slack, floor, first_room, reach, kappa, cost, lower, upper = _period(problem, t)
-        w, forecast, held, room = weights[path, t], mu[path, t], holdings[path, t], rooms[path, t]
-        if t:
-            last, r = weights[path, t - 1], returns[min(t, len(returns)) - 1]
+        w, forecast, room = weights[path, t], mu[path, t], rooms[path, t]
+        held = holdings[path, t] if t < len(returns) else weights[path, t - 1]
+        if 0 < t < len(returns):
+            last, r = weights[path, t - 1], returns[t - 1]
             wealth = 1 + _dot(last, r)
             if not wealth > 0:
                 return index
@@ -300,7 +301,8 @@ def adjoint(
     for index in range(paths * T - 1, -1, -1):
         path, t = index // T, index % T
         M, _, slack, floor, _, reach, kappa, cost, lower, upper = _period(problem, t)
-        w, held, room = weights[path, t], holdings[path, t], rooms[path, t]
+        w, room = weights[path, t], rooms[path, t]
+        held = holdings[path, t] if t < len(returns) else weights[path, t - 1]
         upstream, out, carried = grad[path, t], grad_mu[path, t], grad_start[path]
         for i in range(N):
             inside = (lower[i] < w[i]) & (w[i] < upper[i])

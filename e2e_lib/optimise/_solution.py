@@ -19,8 +19,9 @@ def solve(
     """Solve for mu (paths, T, N) from holdings (paths, 1, N); also return the first failure."""
     (paths, T, N), width, new = mu.shape, problem.width, np.empty
     scratch = new((4, N)), new((3 + width, width)), new(width, np.uint64)
-    solution = Solution(new(mu.shape), new(mu.shape), new((paths, T, width)), *scratch)
-    solution.holdings[:, :1] = start
+    holdings = new((paths, len(problem.returns), N))
+    holdings[:, :1] = start
+    solution = Solution(new(mu.shape), holdings, new((paths, T, width)), *scratch)
     return solution, _newton.solve(problem, solution, mu, steps)
 
 

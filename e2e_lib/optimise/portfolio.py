@@ -238,7 +238,9 @@ class PortfolioLayer(torch.nn.Module):
         w = torch.from_numpy(solution.weights.reshape(shape))
         shift = w @ (-gamma * B) @ B.T - gamma * D * w
         if "kappa" in self._learned or "cost" in self._learned:
-            trades = w - torch.from_numpy(solution.holdings.reshape(shape))
+            trades = w.new_tensor(
+                np.diff(solution.weights, axis=1, prepend=solution.holdings).reshape(shape)
+            )
             shift = shift - 2 * kappa * trades - cost * trades.sign()
         return shift
 

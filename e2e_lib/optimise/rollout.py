@@ -37,31 +37,33 @@ class Rollout:
         *,
         columns: Sequence[Any] | None = None,
     ) -> None:
-        self._mask = np.array(mask, dtype=bool)
-        T, N = self._mask.shape
+        self._mask = mask = np.array(mask, dtype=bool)
+        (T, N), single = mask.shape, isinstance(layers, PortfolioLayer)
         self._layers = [layers] * T if isinstance(layers, PortfolioLayer) else list(layers)
         self._columns = [np.arange(N)] * T if columns is None else list(columns)
-        if [layer.n_names for layer in self._layers] != [len(c) for c in self._columns]:
-            raise ValueError(f"give one layer, or one for each of {T} periods, over {N} names")
-        drift = np.zeros((T, N)) if returns is None else finite_array("returns", returns).copy()
-        if drift.shape != (T, N):
+        drift = np.zeros((1, N)) if returns is None else finite_array("returns", returns).copy()
+        if {len(self._layers), len(self._columns)} != {T}:
+            raise ValueError(f"give one layer, or one for each of {T} periods")
+        if returns is not None and drift.shape != (T, N):
             raise ValueError(f"returns has shape {drift.shape}, but mask has {(T, N)}")
 
-        # A period with the last one's layer shares its rows.
-        blocks, by_row, spans, by_name = [], [], np.zeros((T, 2), np.int64), np.zeros((T, 5, N))
-        for t, (layer, at) in enumerate(zip(self._layers, self._columns, strict=True)):
-            own, spans[t] = layer._packed(), spans[t - 1]
-            if not (
-                t and layer is self._layers[t - 1] and np.array_equal(at, self._columns[t - 1])
-            ):
-                blocks.append(np.zeros((own.width, N)))
-                blocks[-1][:, at] = own.M[:, : len(at)]
-                by_row.append(own.by_row)
-                spans[t] = spans[t, 1], spans[t, 1] + own.width
-            by_name[t][:, at] = own.by_name[0]
-        by_name[:, 3:] = np.where(self._mask[:, None], by_name[:, 3:], 0)
-        width = max(map(len, blocks))
-        self._problem = Problem(aligned(blocks), np.hstack(by_row), width, spans, by_name, drift)
+        # Pack only the first period's problem if the others have the same.
+        count = 1 if single and (columns is None or all(at is columns[0] for at in columns)) else T
+        blocks, by_row, by_name = [], [], np.zeros((count, 5, N))
+        for layer, at, names in zip(self._layers, self._columns, by_name, strict=False):
+            if layer.n_names != len(at):
+                raise ValueError(f"a layer has {layer.n_names} names, where {len(at)} are needed")
+            own = layer._packed()
+            blocks.append(np.zeros((own.width, N)))
+            blocks[-1][:, at], names[:, at] = own.M[:, : len(at)], own.by_name[0]
+            by_row.append(own.by_row)
+        widths = np.array([len(block) for block in blocks])
+        spans = np.column_stack([widths.cumsum() - widths, widths.cumsum()])
+        if count == 1 and (mask != mask[0]).any():
+            spans, by_name = spans.repeat(T, axis=0), by_name.repeat(T, axis=0)
+        by_name[:, 3:] = np.where(mask[: len(spans), None], by_name[:, 3:], 0)
+        rows = aligned(blocks), np.hstack(by_row), int(widths.max())
+        self._problem = Problem(*rows, spans, by_name, drift)
 
     def __call__(self, mu: Any, first: int = 0) -> Any:
         """Weights (n, N) for forecasts (n, N) of the periods from `first`, from no holdings."""
@@ -70,13 +72,17 @@ class Rollout:
         if first < 0 or not forecast.size or forecast.shape != self._mask[window].shape:
             raise ValueError(f"mu {forecast.shape} from row {first} leaves {self._mask.shape}")
         forecast = np.where(self._mask[window], forecast, 0)
-        problem = Problem(*self._problem[:3], *(x[window] for x in self._problem[3:]))
+        by_period = (x[window] if len(x) > 1 else x for x in self._problem[3:])
+        problem = Problem(*self._problem[:3], *by_period)
         solution, t = solve(problem, forecast[None], 0)
-        if t > 0 and solution.weights[0, t - 1] @ problem.returns[t - 1] <= -1:
+        if (
+            0 < t < len(problem.returns)
+            and solution.weights[0, t - 1] @ problem.returns[t - 1] <= -1
+        ):
             raise ValueError(f"the portfolio's wealth fell to zero in period {first + t - 1}")
         if t >= 0:
             finite_array(f"period {first + t}'s mu", forecast[t])
-            lower, upper = problem.by_name[t][3:, self._columns[first + t]]
+            lower, upper = problem.by_name[t % len(problem.spans)][3:, self._columns[first + t]]
             settings = self._layers[first + t]._settings._replace(lower=lower, upper=upper)
             refuse_infeasible(settings, f" in period {first + t}")
             raise ValueError(f"no solution found in period {first + t}: {STUCK}")

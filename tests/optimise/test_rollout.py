@@ -54,6 +54,14 @@ def test_gradients_match_finite_differences(seed):
     assert rollout(mu[:3].float(), 2).dtype == torch.float32
 
 
+def test_one_layer_on_one_universe_is_its_own_rollout():
+    settings, _, returns, mu = draw(0)
+    layer, everyone = PortfolioLayer(**settings[0]), np.ones((T, N), bool)
+    assert np.array_equal(Rollout(layer, everyone, None)(mu[2:], 2), layer.rollout(mu[2:]))
+    shared, each = (Rollout(layers, everyone, returns) for layers in (layer, [layer] * T))
+    assert np.array_equal(shared(mu[2:], 2), each(mu[2:], 2))
+
+
 def test_a_layer_may_cover_its_own_names_in_any_order():
     settings, mask, returns, mu = draw(0)
     columns, own = [np.flatnonzero(row)[::-1] for row in mask], []
