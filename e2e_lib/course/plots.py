@@ -34,6 +34,8 @@ COLOURS = {
     "Sample covariance": _ORANGE,
     "Ledoit-Wolf": _GREEN,
     "EWMA": _PURPLE,
+    "QIS": _SKY,
+    "Scaled QIS": _INDIGO,
     "The talk's model": _BLUE,
     "Bayesian filter": _VERMILION,
     "Squared error": _ORANGE,
