@@ -261,4 +261,6 @@ def _tensor(name: str, value: Any) -> torch.Tensor:
     if not torch.is_tensor(value):
         single = getattr(value, "dtype", None) == np.float32  # its rounding must stay known
         value = torch.from_numpy(np.array(value if single else as_floats(name, value)))
+    if value.is_complex():
+        raise ValueError(f"{name} must be real")
     return value.cpu() if value.is_floating_point() else value.cpu().double()

@@ -38,7 +38,7 @@ class Rollout:
         columns: Sequence[Any] | None = None,
     ) -> None:
         self._mask = mask = np.array(mask, dtype=bool)
-        (T, N), single = mask.shape, isinstance(layers, PortfolioLayer)
+        T, N = mask.shape
         self._layers = [layers] * T if isinstance(layers, PortfolioLayer) else list(layers)
         self._columns = [np.arange(N)] * T if columns is None else list(columns)
         drift = np.zeros((1, N)) if returns is None else finite_array("returns", returns).copy()
@@ -47,10 +47,12 @@ class Rollout:
         if returns is not None and drift.shape != (T, N):
             raise ValueError(f"returns has shape {drift.shape}, but mask has {(T, N)}")
 
-        # Pack only the first period's problem if the others have the same.
-        count = 1 if single and (columns is None or all(at is columns[0] for at in columns)) else T
-        blocks, by_row, by_name = [], [], np.zeros((count, 5, N))
-        for layer, at, names in zip(self._layers, self._columns, by_name, strict=False):
+        # Pack a layer once for each run of periods that use it.
+        keys = np.array([list(map(id, self._layers)), list(map(id, self._columns))])
+        new = np.diff(keys, prepend=0).any(axis=0)
+        blocks, by_row, by_name = [], [], np.zeros((new.sum(), 5, N))
+        for t, names in zip(np.flatnonzero(new), by_name, strict=True):
+            layer, at = self._layers[t], self._columns[t]
             if layer.n_names != len(at):
                 raise ValueError(f"a layer has {layer.n_names} names, where {len(at)} are needed")
             own = layer._packed()
@@ -59,8 +61,8 @@ class Rollout:
             by_row.append(own.by_row)
         widths = np.array([len(block) for block in blocks])
         spans = np.column_stack([widths.cumsum() - widths, widths.cumsum()])
-        if count == 1 and (mask != mask[0]).any():
-            spans, by_name = spans.repeat(T, axis=0), by_name.repeat(T, axis=0)
+        if len(spans) > 1 or (mask != mask[0]).any():
+            spans, by_name = spans[new.cumsum() - 1], by_name[new.cumsum() - 1]
         by_name[:, 3:] = np.where(mask[: len(spans), None], by_name[:, 3:], 0)
         rows = aligned(blocks), np.hstack(by_row), int(widths.max())
         self._problem = Problem(*rows, spans, by_name, drift)

@@ -58,7 +58,8 @@ def test_one_layer_on_one_universe_is_its_own_rollout():
     settings, _, returns, mu = draw(0)
     layer, everyone = PortfolioLayer(**settings[0]), np.ones((T, N), bool)
     assert np.array_equal(Rollout(layer, everyone, None)(mu[2:], 2), layer.rollout(mu[2:]))
-    shared, each = (Rollout(layers, everyone, returns) for layers in (layer, [layer] * T))
+    twins = [layer] * 3 + [PortfolioLayer(**settings[0])] * (T - 3)
+    shared, each = (Rollout(layers, everyone, returns) for layers in (layer, twins))
     assert np.array_equal(shared(mu[2:], 2), each(mu[2:], 2))
 
 
