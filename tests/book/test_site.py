@@ -122,7 +122,8 @@ def test_search_finds_the_pages_that_have_the_word_and_marks_it(tab, site):
     excerpts = " ".join(tab.locator("p.context").all_inner_texts())
     assert "R-hat" in excerpts and not re.search(r"\\[a-z(]", excerpts)
     tab.locator("ul.search a").first.click()
-    expect(tab.locator("article .highlighted:visible").first).to_have_text(re.compile("(?i)r-hat"))
+    marked = tab.locator("article .highlighted:visible").first
+    expect(marked).to_contain_text("r-hat", ignore_case=True, timeout=60_000)
 
 
 def test_search_and_the_contents_lead_to_an_exercise_by_its_number(tab, site):

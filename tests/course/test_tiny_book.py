@@ -10,7 +10,10 @@ import time
 
 import pytest
 
+from e2e_lib.course import CourseError
 from e2e_lib.course.location import LIBRARY, ROOT
+from e2e_lib.course.site.files import require_ours
+from e2e_lib.course.site.sources import book_title
 
 NOTEBOOK = """---
 jupytext:
@@ -107,6 +110,11 @@ def test_a_build_deletes_only_what_a_build_made(book):
     (book / "notebooks/numbers/second.json").unlink()
     assert e2e(book, "book")[0] == 0
     assert {path.name for path in site.glob("notebooks/*")} == {"first.html", "notes.html"}
+
+    (site / ".e2e-files").unlink()  # as in a copy that left out hidden files
+    require_ours(site, book_title())
+    with pytest.raises(CourseError, match="not this book's"):
+        require_ours(site, "Another book")
 
 
 def test_a_library_change_reruns_and_fails_every_time_and_refresh_spares_printed_figures(book):
