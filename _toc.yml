@@ -19,6 +19,7 @@ parts:
       - file: notebooks/realistic_layer
       - file: notebooks/when_it_pays
       - file: notebooks/neural_forecast
+      - file: notebooks/cross_section
   - caption: III. Risk
     chapters:
       - file: notebooks/diversification
