@@ -8,22 +8,11 @@ from e2e_lib._inputs import Floats
 from e2e_lib.course.grader import Function
 
 
-def _histories() -> Iterator[tuple[Floats, Floats]]:
-    yield np.array([[0.5, -0.5], [0.25, 0.25]]), np.array([[0.01, -0.01], [0.02, -0.01]])
-    rng = np.random.default_rng(0)
-    for shape in [(5, 3), (8, 4)]:
-        weights = rng.normal(0, 0.2, shape)
-        yield weights, 0.02 * weights + rng.normal(0, 0.003, shape)
-
-
-def _by_ledger(weights: Floats, R: Floats, entry: bool = True, power: int = 1) -> float:
-    held = np.zeros(weights.shape[1]) if entry else weights[0]
-    earned = traded = 0.0
-    for w, r in zip(weights, R, strict=True):
-        earned += w @ r
-        traded += sum(abs(w - held) ** power)
-        held = w
-    return 1e4 * earned / traded
+def _by_portfolio(cost: float, phi: float, N: int, sigma: float) -> float:
+    """A year's costs over a year's volatility, for weights of unit variance."""
+    trade_variance = (1 - phi) ** 2 + (1 - phi**2)  # the decay, and the new shock
+    turnover = N * np.sqrt(trade_variance * 2 / np.pi)
+    return float(52 * cost * turnover / np.sqrt(52 * N * sigma**2))
 
 
 def _markets() -> Iterator[tuple[Floats, Floats, Floats, int, float]]:
@@ -42,21 +31,21 @@ def _by_whitening(b: Floats, truth: Floats, C: Floats, N: int, sigma: float) -> 
 
 
 EXERCISES = {
-    "break_even": Function(
-        cases=_histories,
-        expected=_by_ledger,
+    "drag": Function(
+        cases=lambda: [(0.001, 0.5, 13, 0.02), (5e-4, 0.9, 100, 0.03), (0.002, 0.2, 400, 0.05)],
+        expected=_by_portfolio,
         mistakes={
-            "Nothing is held at the start, so buying the first portfolio is a trade.": (
-                lambda weights, R: _by_ledger(weights, R, entry=False)
+            "A trade is the new shock and also the decay of last week's value.": (
+                lambda cost, phi, N, sigma: _by_portfolio(cost, (1 + phi**2) / 2, N, sigma)
             ),
-            "That is the cost as a decimal. A basis point is 0.0001.": (
-                lambda weights, R: _by_ledger(weights, R) / 1e4
+            "Costs add up over the names, and so do variances, but not standard deviations.": (
+                lambda cost, phi, N, sigma: _by_portfolio(cost, phi, 1, sigma)
             ),
-            "The cost is paid on the absolute size of each trade, not on its square.": (
-                lambda weights, R: _by_ledger(weights, R, power=2)
+            "That is the difference in the weekly ratio. A year has 52 weeks.": (
+                lambda cost, phi, N, sigma: _by_portfolio(cost, phi, N, sigma) / np.sqrt(52)
             ),
-            "The cost is paid on changes in the weights, not on the weights held.": (
-                lambda weights, R: 1e4 * (weights * R).sum() / abs(weights).sum()
+            "The cost is paid on a trade's mean absolute value, not on its standard deviation.": (
+                lambda cost, phi, N, sigma: _by_portfolio(cost, phi, N, sigma) * np.sqrt(np.pi / 2)
             ),
         },
     ),
