@@ -43,17 +43,20 @@ def steady_frequency(index: pd.Index) -> float:
 def dated_frequency(index: pd.Index) -> float | None:
     """`steady_frequency` of row labels in any order and form; None if they are not dates."""
     try:
-        dates = row_labels(index, "returns").unique().sort_values()
+        dates = row_labels(index, "returns")
     except ValueError:
         return None
-    return steady_frequency(dates) if isinstance(dates, pd.DatetimeIndex) else None
+    if not isinstance(dates, pd.DatetimeIndex):
+        return None
+    in_order = dates.is_monotonic_increasing and dates.is_unique
+    return steady_frequency(dates if in_order else dates.unique().sort_values())
 
 
 def days(index: pd.Index) -> np.ndarray:
     """Each row's time in days since the first; rows without dates are trading days."""
     if not isinstance(index, pd.DatetimeIndex):
         return np.arange(len(index)) * (365.25 / TRADING_DAYS)
-    stamps = index.tz_localize(None).to_numpy()
+    stamps = (index if index.tz is None else index.tz_localize(None)).to_numpy()
     return (stamps - stamps[0]) / np.timedelta64(1, "D")
 
 

@@ -83,6 +83,8 @@ def in_order(name: str, value: Any, wanted: Any, axis: int = -1, *, spare: bool 
         return value
     if labels.has_duplicates:
         raise ValueError(f"{name} has the label {labels[labels.duplicated()].tolist()[0]!r} twice")
+    if labels.equals(wanted):
+        return value
     found = labels.get_indexer(wanted)
     rule = "labelled inputs are matched by label"
     if (found < 0).any():

@@ -44,19 +44,17 @@ def shared_dates(returns: Any) -> pd.DataFrame:
     >>> shared_dates(returns).round(2).to_dict("list")
     {'Oak': [0.01, 0.02], 'Elm': [0.03, -0.01]}
     """
-    table = clean_returns(returns, allow_missing=True)
+    table = clean_returns(returns)
     return Calendar(table, window=len(table)).history(len(table))
 
 
-def clean_returns(returns: Any, *, allow_missing: bool = False) -> pd.DataFrame:
+def clean_returns(returns: Any) -> pd.DataFrame:
     """Return decimal simple returns as a float table, oldest row first, or say what is wrong.
 
     Takes a DataFrame, a Series or an array of shape (periods, assets); an array's rows and
     columns are labelled by position. Rows with no value at all, and exact repeats of a
     row, are dropped. Gaps stay NaN.
     """
-    if not allow_missing:
-        return shared_dates(returns)
     table = clean_table(returns, "returns")
     refuse_other_units(table)
     _refuse_copies(table)

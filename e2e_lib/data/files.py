@@ -95,7 +95,7 @@ def read_returns(
         table = table / table.ffill().shift() - 1
         if table.isna().all(axis=None):
             raise ValueError(f"{tables[0][0]}: a return needs prices on at least two dates")
-    return clean_returns(table.dropna(axis=1, how="all"), allow_missing=True)
+    return clean_returns(table.dropna(axis=1, how="all"))
 
 
 def _listed(names: Any) -> list:

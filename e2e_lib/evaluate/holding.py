@@ -116,7 +116,7 @@ def _drifting(weights: Floats, returns: Floats) -> Floats:
 
 def _checked_holding(weights: Any, returns: Any) -> tuple[Floats, Floats]:
     if isinstance(returns, pd.DataFrame):
-        table = clean_returns(returns, allow_missing=True)
+        table = clean_returns(returns)
         returns = in_order("returns", table, labels_of(weights), spare=True)
     weights, returns = finite_array("weights", weights, ndim=1), as_floats("returns", returns)
     if returns.shape[1:] != weights.shape or not returns.size:
@@ -127,7 +127,7 @@ def _checked_holding(weights: Any, returns: Any) -> tuple[Floats, Floats]:
 
 
 def _checked_schedule(returns: Any, weights: Any) -> tuple[pd.DataFrame, pd.DataFrame]:
-    table = clean_returns(returns, allow_missing=True)
+    table = clean_returns(returns)
     if isinstance(weights, pd.Series):
         raise ValueError("weights must have a row for each date: use pd.DataFrame({date: w}).T")
     weights = pd.DataFrame(weights)

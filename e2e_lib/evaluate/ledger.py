@@ -1,6 +1,9 @@
 """The one ledger: what weights earn, and what it costs to get from each to the next."""
 
+import sys
 from typing import Any, NamedTuple
+
+import numpy as np
 
 
 class Backtest(NamedTuple):
@@ -28,11 +31,10 @@ def ledger(weights: Any, returns: Any, cost: Any, drift: bool) -> Backtest:
     `cost` is a float, paid on each unit traded, or a pair of linear and quadratic costs by name.
     With `drift`, each trade starts from where returns have carried the last weights.
     """
-    gross = (weights * returns).sum(-1)
+    arrays = np if isinstance(weights, np.ndarray) else sys.modules["torch"]
+    gross = arrays.linalg.vecdot(weights, returns)
     left = weights * (1 + returns) / (1 + gross[:, None]) if drift else weights
-    trades = 1 * weights
-    trades[1:] -= left[:-1]
-    size = abs(trades)
+    size = abs(weights - arrays.concatenate([arrays.zeros_like(left[:1]), left[:-1]]))
     turnover = size.sum(-1)
     if isinstance(cost, float):
         return Backtest(weights, gross, gross - cost * turnover, turnover)

@@ -35,7 +35,7 @@ class Market:
                 f"R holds {lowest:g}, a loss of more than everything: it looks like percentages, "
                 "so divide it by 100"
             )
-        self.panel, self.drift, self.policy = panel, bool(drift), policy
+        self.panel, self.drift = panel, bool(drift)
         by_period = not isinstance(policy, str) and not hasattr(policy, "rollout")
         fixed = panel.mask.ndim == 1 and not by_period
         self.held = panel.mask if fixed else np.ones(panel.R.shape[1], dtype=bool)
@@ -43,7 +43,6 @@ class Market:
         self.is_linear = isinstance(policy, str) and fixed and not drift
         self.cost: Any = checked_cost(COST if cost is None else cost)
         self.rule: Any = None
-        self.columns: Any = None
         if isinstance(policy, str):
             risk = GAMMA if gamma is None else gamma, SIGMA if sigma is None else sigma
             self.rule = Rule.named(policy, self.cost, *risk)
@@ -53,8 +52,8 @@ class Market:
                 f"{'sigma' if gamma is None else 'gamma'} cannot be given with a PortfolioLayer, "
                 "which has its own risk aversion and risk model: set it when you build the layer"
             )
-        self.policy = _by_period(policy, panel) if by_period else [policy] * len(panel.R)
-        self.columns = self._columns()
+        self.layers = _by_period(policy, panel) if by_period else [policy]
+        self.columns = [self._columns(t) for t in range(len(self.layers))]
         if cost is None:
             self.cost = self._layers_costs()
 
@@ -74,18 +73,18 @@ class Market:
     def trade(self, mu: Any, first: int) -> Backtest:
         """The record of forecasts (n, held names), array or tensor, from period `first` on."""
         periods = slice(first, first + len(mu))
-        returns = self._returns[periods]
-        cost = self.cost if isinstance(self.cost, float) else self.cost[:, periods]
+        returns = self.panel.R[periods].compress(self.held, axis=1)
+        cost = self.cost[:, periods] if np.ndim(self.cost) == 3 else self.cost
         if not isinstance(mu, np.ndarray):
-            returns = mu.new_tensor(returns)
-            cost = cost if isinstance(cost, float) else mu.new_tensor(cost)
+            from torch import from_numpy
+
+            returns, cost = (
+                from_numpy(returns),
+                cost if isinstance(cost, float) else from_numpy(cost),
+            )
         elif self.is_linear:
             return ledger(self.rule.rollout(mu), returns, cost, drift=False)
         return ledger(self._rollout(mu, first), returns, cost, self.drift)
-
-    @cached_property
-    def _returns(self) -> Floats:
-        return self.panel.R.compress(self.held, axis=1)
 
     @cached_property
     def _mask(self) -> Any:
@@ -95,41 +94,44 @@ class Market:
     def _rollout(self) -> Any:
         from e2e_lib.optimise.rollout import Rollout
 
-        layers = self.rule.as_layer(int(self.held.sum())) if self.rule else self.policy
-        returns = self._returns if self.drift else None
-        return Rollout(layers, self._mask, returns, columns=self.columns)
+        returns = self.panel.R.compress(self.held, axis=1) if self.drift else None
+        if self.rule:
+            return Rollout(self.rule.as_layer(int(self.held.sum())), self._mask, returns)
+        if len(self.layers) == 1:
+            return Rollout(
+                *self.layers, self._mask, returns, columns=self.columns * len(self._mask)
+            )
+        return Rollout(self.layers, self._mask, returns, columns=self.columns)
 
-    def _columns(self) -> Any:
-        """For each period, the positions of its layer's names among those held."""
-        count, found = int(self.held.sum()), {}
-        for layer in dict.fromkeys(self.policy):
-            if layer.names is not None and self.names is not None:
-                found[layer] = self.names.get_indexer(layer.names)
-                if len(strays := layer.names[found[layer] < 0]):
-                    raise ValueError(f"policy has {strays.tolist()[:5]}, not tradeable names of R")
-            elif layer.n_names == count:
-                found[layer] = np.arange(count)
-            else:
+    def _columns(self, t: int) -> Any:
+        """The positions, among the names held, of those of period `t`'s layer."""
+        layer, count = self.layers[t], self._mask.shape[1]
+        if layer.names is None or self.names is None or self.names.equals(layer.names):
+            if layer.n_names != count:
                 raise ValueError(
                     f"policy has a layer for {layer.n_names} names, but {count} are wanted: the "
                     "tradeable ones, or all of them if the mask or the layer changes by period"
                 )
-        for t, layer in enumerate(self.policy):
-            if layer.n_names < count and np.delete(self._mask[t], found[layer]).any():
-                lacking = self.names[self._mask[t]].difference(layer.names).tolist()
-                raise ValueError(f"policy's layer in period {t} lacks tradeable {lacking[:5]}")
-        return [found[layer] for layer in self.policy]
+            return np.arange(count)
+        found = self.names.get_indexer(layer.names)
+        wanted = self._mask[t] if len(self.layers) > 1 else self._mask.any(axis=0)
+        if (found < 0).any():
+            strays = layer.names[found < 0].tolist()
+            raise ValueError(f"policy has {strays[:5]}, which are not tradeable names of R")
+        if np.delete(wanted, found).any():
+            lacking = self.names[wanted].difference(layer.names).tolist()
+            raise ValueError(f"policy's layer in period {t} lacks tradeable {lacking[:5]}")
+        return found
 
-    def _layers_costs(self) -> Floats:
-        """Linear and quadratic costs (2, T, names). A name is sold at the last cost that it had."""
-        costs, latest = np.empty((2, *self._mask.shape)), np.zeros((2, self._mask.shape[1]))
-        changes = [
-            t for t, layer in enumerate(self.policy) if not t or layer is not self.policy[t - 1]
-        ]
-        for t, stop in zip(changes, [*changes[1:], None], strict=True):
-            latest[:, self.columns[t]] = self.policy[t].cost, self.policy[t].kappa
-            costs[:, t:stop] = latest[:, None]
-        return costs
+    def _layers_costs(self) -> Any:
+        """The ledger's `cost`. A name that has left is sold at the last cost that it had."""
+        costs = np.zeros((2, len(self.layers), self._mask.shape[1]))
+        for t, (layer, at) in enumerate(zip(self.layers, self.columns, strict=True)):
+            costs[:, t] = costs[:, t - 1]
+            costs[:, t, at] = layer.cost, layer.kappa
+        if not costs[1].any() and not np.ptp(costs[0]):
+            return float(costs.flat[0])
+        return costs if len(self.layers) > 1 else costs[:, 0]
 
 
 def is_module(value: Any) -> bool:

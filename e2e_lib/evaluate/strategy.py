@@ -82,7 +82,7 @@ def estimates(estimator: Any, universe: Universe, choices: list[Choice]) -> Iter
 def checked_result(result: Any, assets: pd.Index) -> Floats:
     """Weights or a matrix as an array in the order of `assets`. A weight left out is zero."""
     result = pd.Series(result, dtype=float) if isinstance(result, Mapping) else result
-    if isinstance(result, pd.DataFrame | pd.Series):
+    if isinstance(result, pd.DataFrame | pd.Series) and not all(map(assets.equals, result.axes)):
         positions = pd.RangeIndex(len(assets))
         if set(assets) == set(positions) or not all(map(positions.equals, result.axes)):
             if result.ndim == 1:

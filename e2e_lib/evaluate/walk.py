@@ -94,7 +94,7 @@ def walk_forward(
     >>> result.differences("Equal weights", draws=200).columns.tolist()
     ['Difference', 'Low', 'High']
     """
-    table, cost = clean_returns(returns, allow_missing=True), checked_cost(cost)
+    table, cost = clean_returns(returns), checked_cost(cost)
     if periods_per_year is None:
         periods_per_year = _dates.periods_per_year(table.index)
     universe = _universe(table, window, every, positive("periods_per_year", periods_per_year))

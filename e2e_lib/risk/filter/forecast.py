@@ -86,7 +86,7 @@ def forecast_covariance(returns: Any, at: Any = None, *, horizon: int = 1) -> An
     True
     """
     # A window from walk_forward carries the rows before it, which a filter has a use for.
-    table = clean_returns(getattr(returns, "whole_history", returns), allow_missing=True)
+    table = clean_returns(getattr(returns, "whole_history", returns))
     horizon, rows = whole_number("horizon", horizon, 1), _rows_before(at, table)
     forecasts = np.empty((len(rows), table.shape[1], table.shape[1]))
     calendar = Calendar(table)
