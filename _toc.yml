@@ -35,6 +35,7 @@ parts:
     chapters:
       - file: notebooks/capstone
       - file: book/own_data
+      - file: book/recipes
   - caption: Reference
     chapters:
       - file: book/running
