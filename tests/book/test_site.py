@@ -82,7 +82,9 @@ def test_page_is_whole_offline_and_fits_a_laptop_a_phone_and_a4(tab, site, page)
     assert tab.evaluate("document.documentElement.scrollWidth") <= PHONE["width"]
     tab.set_viewport_size(A4_TEXT)
     tab.emulate_media(media="print")
-    assert not tab.evaluate(TOO_WIDE, "article :is(pre, table, div.math, .text_html, img)")
+    assert not tab.evaluate(
+        TOO_WIDE, "article :is(pre, table, mjx-container[display], .text_html, img)"
+    )
 
 
 def test_every_slider_changes_its_picture(tab, site):
