@@ -12,6 +12,7 @@ fall: y itself for an inequality, and inf for any other. A row with no room may 
 A name's `reach` is 1 / curvature. Its `give`, the weight that it gains per unit of forecast, is
 its reach if it is free, and zero if it is at a limit or in its no-trade zone.
 Everything is written as loops over names, which numba compiles quickly and vectorises.
+The kernels take a `Problem` and a `Solution` as plain tuples.
 """
 
 from typing import Any, NamedTuple
@@ -67,11 +68,11 @@ def _next_two(j: int, n_rows: int) -> tuple[int, int]:
 
 
 @_inline
-def _period(problem: Problem, t: int) -> tuple[Floats, ...]:
-    t = min(t, len(problem.spans) - 1)
-    row, name = problem.by_row, problem.by_name[t]
-    span = slice(problem.spans[t, 0], problem.spans[t, 1])
-    by_row = problem.M[span], row[0, span], row[1, span], row[2, span], row[3, span]
+def _period(problem: tuple, t: int) -> tuple[Floats, ...]:
+    M, row, _, spans, by_name, _ = problem
+    t = min(t, len(spans) - 1)
+    span, name = slice(spans[t, 0], spans[t, 1]), by_name[t]
+    by_row = M[span], row[0, span], row[1, span], row[2, span], row[3, span]
     return *by_row, name[0], name[1], name[2], name[3], name[4]
 
 
@@ -179,10 +180,10 @@ def _push(M: Floats, rows: np.ndarray, n: int, step: Floats, push: Floats) -> No
 
 
 @_compile
-def solve(problem: Problem, solution: Solution, mu: Floats, most_steps: int) -> int:
+def solve(problem: tuple, solution: tuple, mu: Floats, most_steps: int) -> int:
     """Fill `solution`; return -1, or path * T + t of the first unsolved problem."""
     weights, holdings, rooms, wide, square, rows = solution
-    (paths, T, N), returns = mu.shape, problem.returns
+    (paths, T, N), returns = mu.shape, problem[-1]
     buy, sell, give, push = wide[0], wide[1], wide[2], wide[3]
     target, residual, step, L = square[0], square[1], square[2], square[3:]
 
@@ -290,11 +291,11 @@ def solve(problem: Problem, solution: Solution, mu: Floats, most_steps: int) -> 
 
 @_compile
 def adjoint(
-    problem: Problem, solution: Solution, grad: Floats, grad_mu: Floats, grad_start: Floats
+    problem: tuple, solution: tuple, grad: Floats, grad_mu: Floats, grad_start: Floats
 ) -> None:
     """From the weights' gradient `grad`, fill grad_mu and add the holdings' to grad_start."""
     weights, holdings, rooms, wide, square, rows = solution
-    (paths, T, N), returns = grad.shape, problem.returns
+    (paths, T, N), returns = grad.shape, problem[-1]
     give, push, stays, rest = wide[0], wide[1], wide[2], wide[3]
     target, residual, step, L = square[0], square[1], square[2], square[3:]
 

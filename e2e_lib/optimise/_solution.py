@@ -22,7 +22,8 @@ def solve(
     holdings = new((paths, len(problem.returns), N))
     holdings[:, :1] = start
     solution = Solution(new(mu.shape), holdings, new((paths, T, width)), *scratch)
-    return solution, _newton.solve(problem, solution, mu, steps)
+    # Slices are plain tuples, whose types numba finds faster.
+    return solution, _newton.solve(problem[:], solution[:], mu, steps)
 
 
 def values_of(name: str, value: Any) -> Floats:
@@ -37,13 +38,8 @@ class Attach(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, solved: tuple[Problem, Solution, Any], *inputs: Any) -> torch.Tensor:
-        problem, solution, shape = ctx.solved = solved
-        like = (
-            inputs[0]
-            if isinstance(inputs[0], torch.Tensor)
-            else next(filter(torch.is_tensor, inputs))
-        )
-        ctx.devices = [None, *(getattr(x, "device", None) for x in inputs)]
+        (problem, solution, shape), like = solved, next(filter(torch.is_tensor, inputs))
+        ctx.solved, ctx.inputs = solved, inputs
         # A copy, so that editing the result in place cannot spoil the backward pass.
         result = torch.from_numpy(solution.weights.reshape(shape).copy())
         if like.dtype != torch.float64 and like.is_floating_point():
@@ -63,10 +59,11 @@ class Attach(torch.autograd.Function):
         problem, solution, shape = ctx.solved
         grad = values_of("the gradient", upstream).reshape(solution.weights.shape)
         grad_mu, grad_start = np.empty(grad.shape), np.zeros(grad.shape[::2])
-        _newton.adjoint(problem, solution, grad, grad_mu, grad_start)
+        _newton.adjoint(problem[:], solution[:], grad, grad_mu, grad_start)
         # Autograd itself sums over the paths that share one w_prev.
-        grads = None, (grad_mu := grad_mu.reshape(shape)), grad_start, grad_mu
-        wanted = zip(grads, ctx.needs_input_grad, ctx.devices, strict=False)
-        return tuple(
-            [torch.from_numpy(g).to(device) if need else None for g, need, device in wanted]
-        )
+        grads = (grad_mu := grad_mu.reshape(shape)), grad_start, grad_mu
+        found: list[torch.Tensor | None] = [None] * 4
+        for k, x in enumerate(ctx.inputs):
+            if ctx.needs_input_grad[k + 1]:
+                found[k + 1] = torch.from_numpy(grads[k]).to(x.device)
+        return tuple(found)
