@@ -83,7 +83,7 @@ def _parser() -> argparse.ArgumentParser:
         "--output", type=Path, default=Path("_build"), help="where to build (default: _build)"
     )
 
-    reproduce = commands.add_parser("reproduce", help="set the chapter's table beside ours")
+    reproduce = commands.add_parser("reproduce", help="set the Quant Book's table beside ours")
     reproduce.set_defaults(action=_reproduce)
 
     init = commands.add_parser("init", help="write the course as .ipynb files; never overwrites")

@@ -1,4 +1,4 @@
-"""Recompute the chapter's table, and set it beside the printed one."""
+"""Recompute the Quant Book's table, and set it beside the printed one."""
 
 from e2e_lib.course.experiment import KEYS, chapter_comparison, table_figures
 from e2e_lib.course.stored import printed_figures

@@ -71,7 +71,7 @@ def own_figures(page: str = "*") -> dict[str, StoredFigure]:
 
 
 def printed(name: str) -> float:
-    """Look up a figure as the chapter or the talk prints it.
+    """Look up a figure as the Quant Book or the talk prints it.
 
     Parameters
     ----------

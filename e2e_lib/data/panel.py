@@ -1,4 +1,4 @@
-"""The chapter's synthetic market: slow characteristics, and two kinds of name."""
+"""The Quant Book's synthetic market: slow characteristics, and two kinds of name."""
 
 from typing import Any
 
@@ -27,7 +27,7 @@ def char_panel(
     Each characteristic has unit variance and follows
     :math:`x_t = \phi x_{t-1} + \sqrt{1 - \phi^2}\,\varepsilon_t`. The first ``N // 2`` names are
     tradeable, and expect 0.08% per unit of the *second* characteristic. The others expect 0.3%
-    per unit of the *first*. Returns add independent noise of 3%. The defaults are the chapter's.
+    per unit of the *first*. Returns add independent noise of 3%. The defaults are the Quant Book's.
 
     Parameters
     ----------
@@ -63,7 +63,7 @@ def char_panel(
     if T * N * K > MAX_CELLS:
         raise ValueError(f"T × N × (K + n_noise) is {T * N * K:,}; the limit is {MAX_CELLS:,}")
 
-    # The order of the two draws is what makes the chapter's figures reproduce.
+    # The order of the two draws is what makes the Quant Book's figures reproduce.
     rng = np.random.default_rng(whole_number("seed", seed, 0))
     X = rng.standard_normal((T, N, K))
     noise = NOISE * rng.standard_normal((T, N))

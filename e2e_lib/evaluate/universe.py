@@ -86,13 +86,14 @@ class Universe(Calendar):
         begun = np.where(since - self.listed < self.periods_per_year / 3, since, self.listed)
         reasons[begun > first] = "too little history"
 
-        # Estimators see only shared dates, so the assets with most gaps must not thin those out.
+        # Estimators see only shared dates. No asset may halve those, nor all together quarter them.
         candidates = np.flatnonzero(reasons == "")
         seen, share = self.seen[first:row, candidates], 1.0
         if not seen.all():
             order = np.argsort(-seen.sum(axis=0), kind="stable")
             shares = np.logical_and.accumulate(seen[:, order], axis=1).mean(axis=0)
-            shares = shares[shares > LEAST_SHARE * shares[0]]
+            own, least = seen[:, order].mean(axis=0), LEAST_SHARE * shares[0]
+            shares = shares[(own > least) & (shares > LEAST_SHARE * least)]
             reasons[candidates[order[len(shares) :]]], share = "too many gaps", shares[-1]
         assets, horizon = np.flatnonzero(reasons == ""), max(1, round(share * self.every))
         frozen = suspended & (since < row)

@@ -1,4 +1,4 @@
-"""The chapter's closed-form portfolio rule, for one period and for a whole sample."""
+"""The Quant Book's closed-form portfolio rule, for one period and for a whole sample."""
 
 from typing import Any, NamedTuple
 
@@ -26,9 +26,9 @@ def mv_layer(mu: Any, w_prev: Any, kappa: Any, gamma: Any = GAMMA, sigma: Any = 
     mu, w_prev : float, array or tensor, shape (..., N)
         Forecast returns and the weights now held.
     kappa : float, array or tensor
-        Quadratic cost, at least 0. The chapter sets it to its linear cost, ``5e-4``.
+        Quadratic cost, at least 0. The Quant Book sets it to its linear cost, ``5e-4``.
     gamma, sigma : float, array or tensor
-        Risk aversion and volatility per period. The defaults are the chapter's.
+        Risk aversion and volatility per period. The defaults are the Quant Book's.
 
     Returns
     -------

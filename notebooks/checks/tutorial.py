@@ -14,7 +14,7 @@ from e2e_lib.evaluate.backtest import run
 
 
 def rule_cases() -> list[tuple]:
-    """Forecasts and holdings, with costs from the chapter's to ones that outweigh risk."""
+    """Forecasts and holdings, with costs from the Quant Book's to ones that outweigh risk."""
     rng = np.random.default_rng(1)
     return [
         (rng.normal(0, 0.001, n), rng.normal(0, 0.05, n), kappa, gamma, sigma)

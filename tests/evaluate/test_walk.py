@@ -148,7 +148,7 @@ def test_thin_trading_and_a_missing_day_do_not_evict_an_asset():
 
 def test_an_asset_that_is_mostly_gaps_does_not_thin_the_others_window():
     returns = market()
-    returns.iloc[np.arange(300) % 5 > 0, 1] = np.nan
+    returns.iloc[2::2, 1] = np.nan
     result = walk_forward(returns, SAMPLE, window=60, every=20)
     assert result.left_out[["Asset", "Reason"]].to_numpy().tolist() == [["B", "too many gaps"]]
 
@@ -274,6 +274,18 @@ def test_stocks_beside_a_coin_are_all_held_and_the_filter_runs_once():
     ((history, horizon),) = calls
     np.testing.assert_allclose(history, prices.dropna().pct_change().loc[history.index])
     assert (horizon, result.periods_per_year) == (21, 365)
+
+
+def test_scattered_gaps_in_many_assets_still_take_one_pass():
+    rng, calls = np.random.default_rng(0), []
+    returns = np.where(rng.random((1500, 60)) < 0.01, np.nan, rng.normal(0, 0.01, (1500, 60)))
+
+    def one_pass(history, at):
+        calls.append(at)
+        return [np.eye(60)] * len(at)
+
+    walk_forward(returns, {"x": one_pass}, start=260)
+    assert len(calls) == 1
 
 
 def test_minimum_variance_is_one_strategy_among_others():
