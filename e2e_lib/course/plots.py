@@ -45,6 +45,7 @@ COLOURS = {
     "Data": _INK,
     "Prior": _GREY,
     "Posterior": _BLUE,
+    "Guide": _GREY,
 }
 
 
