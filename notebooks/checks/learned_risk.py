@@ -56,8 +56,7 @@ def _without_budget(cov: Floats, future: Floats) -> Floats:
 
 
 def _calibration_cases() -> Iterator[tuple[Floats, float, float]]:
-    for cov, least, equal in zip(_covariances(), (2.0, 0.5, 0.3), (2.9, 0.8, 1.1), strict=True):
-        yield cov, least, equal
+    yield from zip(_covariances(), (2.0, 0.5, 0.3), (2.9, 0.8, 1.1), strict=True)
 
 
 def _calibrated(cov: Floats, least: float, equal: float, added: Any = 1.0) -> Floats:
