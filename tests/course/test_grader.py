@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from e2e_lib import Grader
 from e2e_lib.course.grader import Choice, Function, Goal, Number, Outcome, progress
+from e2e_lib.course.grader.answers import as_array
 
 DOUBLE = Function(
     cases=lambda: [(np.array([3.0, -4.0, 7.0]),), (np.array([1.0, 2.0]),)],
@@ -205,6 +206,11 @@ def test_an_outcome_reports_the_first_goal_that_is_missed():
         "Missed: the total is 3, and must be at least 10. Add more.",
         "Met: the length is 2.",
     ]
+
+
+def test_an_outcome_of_the_wrong_form_is_not_called_an_exception():
+    goal = Goal("the value", as_array, at_least=0, hint="", missed_by=lambda: -1)
+    assert Outcome([goal]).judge(None) == ("not yet", "The answer is None. Is a `return` missing?")
 
 
 @given(st.floats(-12, 12))

@@ -203,6 +203,7 @@ class Choice:
 class Goal:
     """A figure measured on an answer, and the range in which it must fall.
 
+    `measure` raises `UnreadableError` to say that the answer has the wrong form.
     `missed_by` builds an answer that meets the earlier goals and misses this one, so that the
     tests can prove that the goal can be missed.
     """
@@ -229,6 +230,8 @@ class Outcome:
         for goal in self.goals:
             try:
                 value = float(goal.measure(answer))
+            except UnreadableError as error:
+                return Verdict("not yet", str(error))
             except Exception as error:
                 return feedback.crash(error)
             if not goal.at_least <= value <= goal.at_most:
