@@ -1,4 +1,4 @@
-"""The Bayesian filter beside Ledoit-Wolf, CM-IEWMA and skfolio's covariance estimators.
+"""The Bayesian filter beside linear and nonlinear shrinkage, CM-IEWMA and skfolio.
 
 Usage: python -m benchmarks.covariance [PRICE_FILE ...]
 """
@@ -9,7 +9,6 @@ import tracemalloc
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import redirect_stdout
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -22,15 +21,20 @@ from e2e_lib import (
     load_etfs,
     load_portfolios,
     load_stocks,
+    min_variance,
     read_returns,
+    rebalance,
+    shared_dates,
     walk_forward,
 )
+from e2e_lib._dates import periods_per_year
 from e2e_lib._inputs import Floats
 
 FILTER, LEDOIT_WOLF, CM_IEWMA = "Bayesian filter", "Ledoit-Wolf", "CM-IEWMA"
 HALF_LIFE_PAIRS = [(10, 21), (21, 63), (63, 125), (125, 250), (250, 500)]
 LOOK_BACK = 10  # rows on which CM-IEWMA chooses its weights
 BURN_IN = 1000
+LIMITS = {"Long-short": (-np.inf, np.inf), "Long-only": (0, 1)}
 
 
 def factor_market(periods: int, assets: int, seed: int = 0) -> Floats:
@@ -79,150 +83,240 @@ def cm_iewma(returns: pd.DataFrame, at: pd.Index) -> list[pd.DataFrame]:
     return [solved[max(day for day in solved if day <= eve)] for eve in eves]
 
 
-def _online(estimator: Callable[[], Any]) -> Callable[..., list[Floats]]:
-    """Feed one of skfolio's estimators the whole history, not just a window."""
+def skfolio_regime(returns: pd.DataFrame, at: pd.Index) -> list[Floats]:
+    """Feed skfolio's regime-adjusted estimator the whole history, not just a window."""
+    from skfolio.moments import RegimeAdjustedEWCovariance
 
+    model = RegimeAdjustedEWCovariance(40, 125)
+    pieces = np.split(returns.to_numpy(), returns.index.searchsorted(at))[:-1]
+    return [model.partial_fit(piece).covariance_.copy() for piece in pieces]
+
+
+def ledoit_wolf(rows: Floats) -> Floats:
+    """Linear shrinkage, by scikit-learn."""
+    from sklearn.covariance import LedoitWolf
+
+    return LedoitWolf(store_precision=False).fit(rows).covariance_
+
+
+def qis(rows: Floats) -> Floats:
+    """Quadratic-inverse shrinkage, as the walk-forward notebook explains it."""
+    periods, assets = rows.shape
+    values, vectors = np.linalg.eigh(np.cov(rows.T))
+    q = assets / (periods - 1)
+    m = np.mean(1 / (1 - values / values[:, None] - 1j * (q**2 / assets) ** 0.35), axis=1)
+    shrunk = values / np.abs(1 - q + q * m) ** 2
+    return (vectors * shrunk * values.sum() / shrunk.sum()) @ vectors.T
+
+
+def scaled_qis(rows: Floats) -> Floats:
+    """QIS for the correlation of returns that are divided by their EWMA volatilities."""
+    squares = pd.DataFrame(np.vstack([np.mean(rows**2, axis=0), rows**2]))
+    volatility = np.sqrt(squares.ewm(halflife=63, adjust=False).mean().to_numpy())
+    shocks = qis(rows / volatility[:-1])
+    scale = volatility[-1] / np.sqrt(shocks.diagonal())
+    return scale[:, None] * shocks * scale
+
+
+def _on_last(count: int, estimate: Callable[[Floats], Floats]) -> Callable[..., list[Floats]]:
     def forecast(returns: pd.DataFrame, at: pd.Index) -> list[Floats]:
-        model, stops = estimator(), returns.index.searchsorted(at)
-        pieces = np.split(returns.to_numpy(), stops)[:-1]
-        return [model.partial_fit(piece).covariance_.copy() for piece in pieces]
+        values, stops = returns.to_numpy(), returns.index.searchsorted(at)
+        return [estimate(values[max(0, stop - count) : stop]) for stop in stops]
 
     return forecast
 
 
-def _skfolio_candidates() -> dict[str, Any]:
-    from skfolio.moments import DenoiseCovariance, RegimeAdjustedEWCovariance
+class Market:
+    """A table of returns, the dates to test on, and the estimators sized for it."""
 
-    regime = RegimeAdjustedEWCovariance
-    return {
-        "regime-adjusted EW, half-life 40": _online(regime),
-        "regime-adjusted EW, half-lives 40 and 125": _online(partial(regime, 40, 125)),
-        "regime-adjusted EW, half-life 125": _online(partial(regime, 125)),
-        "denoised": DenoiseCovariance(),
+    def __init__(self, name: str, returns: pd.DataFrame, start: Any) -> None:
+        first = returns.index.searchsorted(start)
+        self.name, self.test = name, returns.iloc[first:]
+        self.returns = returns.iloc[max(0, first - BURN_IN) :]
+        year = periods_per_year(returns.index)
+        self.month, window = max(1, round(year / 12)), max(60, round(year))
+        longer = max(window, 2 * returns.shape[1])  # this form of QIS needs more rows than assets
+        self.estimators: dict[str, Callable[..., Any]] = {
+            FILTER: lambda returns, at: (
+                forecast_covariance(returns, at, horizon=self.month) / self.month
+            ),
+            LEDOIT_WOLF: _on_last(window, ledoit_wolf),
+            "QIS": _on_last(longer, qis),
+            "Scaled QIS": _on_last(max(2 * window, longer), scaled_qis),
+        }
+
+    def forecast(self, name: str, dates: pd.Index) -> Floats:
+        """One period's covariance, for a month's holding from each date."""
+        return np.array(self.estimators[name](self.returns, at=dates))
+
+
+def _markets(paths: Sequence[str]) -> Iterator[Market]:
+    tables = {
+        "17 ETFs": (load_etfs(), "2012"),
+        "20 stocks": (load_stocks(), "2008"),
+        "74 stocks": (load_stocks(count=74), "2008"),
+        "30 portfolios, monthly": (load_portfolios(), "1995"),
     }
-
-
-def _markets(paths: Sequence[str]) -> Iterator[tuple[str, pd.DataFrame, Any]]:
-    yield "17 ETFs", load_etfs(), "2012"
-    yield "20 stocks", load_stocks(), "2008"
-    yield "30 portfolios, monthly", load_portfolios(), "1995"
     for path in paths:
-        returns = read_returns(path, "prices").dropna()
+        returns = shared_dates(read_returns(path, "prices"))
         # A forward-filled holiday would count against the peers, which take it for a calm day.
         returns = returns[returns.any(axis="columns")]
-        yield Path(path).name, returns, returns.index[len(returns) // 2]
+        tables[Path(path).name] = returns, returns.index[len(returns) // 2]
+    for name, (returns, start) in tables.items():
+        yield Market(f"{name}, from {pd.Timestamp(start).year}", returns, start)
 
 
-def compare(returns: pd.DataFrame, start: Any, estimators: dict[str, Any]) -> pd.DataFrame:
-    """Walk forward long-short, with the seconds that the filter and CM-IEWMA took."""
-    from sklearn.covariance import LedoitWolf
+def _table(header: list[str], rows: list[list[str]]) -> str:
+    return "\n".join(f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *rows])
 
+
+def _one_schedule(market: Market) -> list[list[str]]:
+    """Walk every estimator forward long-short, and time it."""
     seconds = {}
 
     def timed(name: str, estimator: Callable[..., Any]) -> Callable[..., Any]:
         def forecast(returns: pd.DataFrame, at: pd.Index) -> Any:
-            began = time.perf_counter()
+            began = time.process_time()
             forecasts = estimator(returns, at)
-            seconds[name] = time.perf_counter() - began
+            seconds[name] = time.process_time() - began
             return forecasts
 
         return forecast
 
-    everyone = {FILTER: forecast_covariance, LEDOIT_WOLF: LedoitWolf()} | estimators
-    everyone |= {name: timed(name, everyone[name]) for name in {FILTER, CM_IEWMA} & {*everyone}}
-    returns = returns.iloc[max(0, returns.index.searchsorted(start) - BURN_IN) :]
-    result = walk_forward(returns, everyone, start=start, lower=-np.inf, upper=np.inf)
-    return result.summary().assign(Seconds=pd.Series(seconds))
-
-
-def _accuracy(paths: Sequence[str]) -> str:
-    candidates = _skfolio_candidates()
-    table = pd.concat(
-        {
-            f"{name}, from {pd.Timestamp(start).year}": compare(
-                returns, start, {CM_IEWMA: cm_iewma} | candidates
-            )
-            for name, returns, start in _markets(paths)
-        }
-    )
-    ours = table.xs(FILTER, level=1)
-    ratio = {name: ours / table.xs(name, level=1) for name in [LEDOIT_WOLF, CM_IEWMA, *candidates]}
-    best = max(candidates, key=lambda name: ratio[name]["Volatility"].mean())
-
-    lines = [
-        "| Market | Estimator | Volatility | Log-likelihood, over Ledoit-Wolf | Turnover | Time |",
-        "|---|---|---|---|---|---|",
+    everyone = market.estimators | {CM_IEWMA: cm_iewma, "skfolio": skfolio_regime}
+    everyone = {name: timed(name, estimator) for name, estimator in everyone.items()}
+    start = market.test.index[0]
+    table = walk_forward(
+        market.returns, everyone, start=start, lower=-np.inf, upper=np.inf
+    ).summary()
+    table["Log-likelihood"] -= table.at[LEDOIT_WOLF, "Log-likelihood"]
+    return [
+        [
+            market.name if name == FILTER else "",
+            str(name),
+            f"{row['Volatility']:.2%}",
+            f"{row['Log-likelihood']:+.2f}",
+            f"{row['Turnover']:.2f}",
+            f"{seconds[str(name)]:.2f} s",
+        ]
+        for name, row in table.iterrows()
     ]
-    gain = table["Log-likelihood"].unstack().T
-    gain -= gain.loc[LEDOIT_WOLF]
-    for market in ours.index:
-        for name in [FILTER, LEDOIT_WOLF, CM_IEWMA, best]:
-            row = table.loc[market, name]
-            seconds = "" if np.isnan(row["Seconds"]) else f"{row['Seconds']:.2f} s"
-            lines.append(
-                f"| {market if name == FILTER else ''} | {'skfolio' if name == best else name} "
-                f"| {row['Volatility']:.2%} | {gain.at[name, market]:+.2f} "
-                f"| {row['Turnover']:.2f} | {seconds} |"
-            )
 
-    daily = ours.index[~ours.index.str.contains("monthly")]
-    saving, cm = 1 - ratio[LEDOIT_WOLF].loc[daily, "Volatility"], ratio[CM_IEWMA].mean()
-    least_gain = gain.loc[FILTER, daily].min()
-    targets = [
-        ("Least daily volatility saving over Ledoit-Wolf", "above 0", f"{saving.min():.1%}"),
-        ("Mean daily volatility saving over Ledoit-Wolf", "4%", f"{saving.mean():.1%}"),
-        ("Least daily log-likelihood gain over Ledoit-Wolf", "above 0", f"{least_gain:+.2f}"),
-        ("Volatility over CM-IEWMA's, mean", "1", f"{cm['Volatility']:.3f}"),
-        ("Turnover over CM-IEWMA's, mean", "0.5", f"{cm['Turnover']:.2f}"),
-        ("Time over CM-IEWMA's, mean", "0.1", f"{cm['Seconds']:.3f}"),
-    ]
-    met = [saving.min() > 0, saving.mean() >= 0.04, least_gain > 0]
-    met += [cm["Volatility"] <= 1, cm["Turnover"] <= 0.5, cm["Seconds"] <= 0.1]
-    lines += [
-        f"\nskfolio's best, chosen with hindsight from {len(candidates)} by volatility: {best}.\n",
-        "| The filter's targets | Aim | Measured | Verdict |",
-        "|---|---|---|---|",
-    ]
-    for cells, good in zip(targets, met, strict=True):
-        lines.append(f"| {' | '.join(cells)} | {'met' if good else '**missed**'} |")
-    return "\n".join(lines)
+
+def _all_schedules(market: Market) -> list[list[str]]:
+    """Savings over Ledoit-Wolf, with a schedule from every third day of the month."""
+    step = 3 if market.month % 3 == 0 else 1
+    dates, count = market.test.index[::step], market.month // step
+    squares: dict[str, dict[str, pd.Series]] = {kind: {} for kind in LIMITS}
+    for name in market.estimators:
+        stack = market.forecast(name, dates)
+        for kind, limits in LIMITS.items():
+            weights = pd.DataFrame(min_variance(stack, *limits), dates, market.test.columns)
+            earned = [rebalance(market.test, weights[k::count]).gross for k in range(count)]
+            days = pd.concat(earned, axis=1, join="inner")
+            squares[kind][name] = ((days - days.mean()) ** 2).mean(axis=1)
+    rows: list[list[str]] = []
+    for kind, by_name in squares.items():
+        table = pd.DataFrame(by_name)
+        spans = table.mean(), table.loc["2020-02":"2020-04"].mean()
+        whole, crash = (1 - np.sqrt(variance / variance[LEDOIT_WOLF]) for variance in spans)
+        savings = [*whole.drop(LEDOIT_WOLF), crash[FILTER]]
+        cells = ["" if np.isnan(saving) else f"{saving:.1%}" for saving in savings]
+        rows.append(["" if rows else market.name, kind, *cells])
+    return rows
+
+
+def _variance_ratios(market: Market, stack: Floats, rows: Any, hold: int) -> list[str]:
+    """Mean realised over forecast variance, for minimum variance and for equal weights."""
+    ahead, cells = market.test.to_numpy()[rows[:, None] + np.arange(hold)], []
+    for weights in np.linalg.solve(stack, np.ones(stack.shape[1])), np.ones(stack.shape[:2]):
+        realised = np.mean(np.einsum("thi,ti->th", ahead, weights) ** 2, axis=1)
+        cells.append(
+            f"{np.mean(realised / np.einsum('ti,tij,tj->t', weights, stack, weights)):.2f}"
+        )
+    return cells
+
+
+def _calibration(market: Market) -> list[str]:
+    periods, assets = market.test.shape
+    # A forecast costs N^3, so the wider markets are sampled on fewer days.
+    days, months = np.arange(0, periods, 1 + assets // 100), np.arange(periods - market.month + 1)
+    months = months[:: market.month]
+    stack = forecast_covariance(market.returns, market.test.index[days])
+    cells = [market.name, str(assets), *_variance_ratios(market, stack, days, 1)]
+    for name in market.estimators:
+        stack = market.forecast(name, market.test.index[months])
+        cells += _variance_ratios(market, stack, months, market.month)[: 1 + (name == FILTER)]
+    return cells
 
 
 def _scale(assets: int = 500, days: int = 2520) -> str:
     returns = factor_market(10 * days, assets)
-    usual = pd.DataFrame(returns[:days])
+    usual = returns[:days]
     short = best_time(lambda: forecast_covariance(usual))
+    monthly = best_time(lambda: forecast_covariance(usual, range(252, days, 21), horizon=21))
     long = best_time(lambda: forecast_covariance(returns))
-    table = compare(usual, 252, {})
     tracemalloc.start()
     forecast_covariance(usual)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    saving = 1 - table.at[FILTER, "Volatility"] / table.at[LEDOIT_WOLF, "Volatility"]
-    return (
-        f"| {assets} simulated assets | Measured |\n|---|---|\n"
-        f"| {days:,} days, one forecast | {short:.1f} s |\n"
-        f"| Peak memory allocated in that call | {peak / 1e6:.0f} MB |\n"
-        f"| {days:,} days, a forecast every month | {table.at[FILTER, 'Seconds']:.1f} s |\n"
-        f"| {10 * days:,} days, one forecast | {long:.1f} s, {long / short:.1f} times as long |\n"
-        f"| Volatility saving over Ledoit-Wolf | {saving:.1%} |"
-    )
+    rows = [
+        [f"{days:,} days, one forecast", f"{short:.1f} s"],
+        ["Peak memory allocated in that call", f"{peak / 1e6:.0f} MB"],
+        [f"{days:,} days, a forecast every month", f"{monthly:.1f} s"],
+        [f"{10 * days:,} days, one forecast", f"{long:.1f} s, {long / short:.1f} times as long"],
+    ]
+    return _table([f"{assets} simulated assets", "Measured"], rows)
 
 
 def report(paths: Sequence[str] = ()) -> str:
     """Compare on the bundled markets, and on the second half of each price file in `paths`."""
+    forecast_covariance(factor_market(50, 3))  # compiles
+    markets = list(_markets(paths))
+    simulated = [
+        Market("Simulated", pd.DataFrame(factor_market(2250, assets, seed=assets)), BURN_IN)
+        for assets in (20, 100, 500)
+    ]
+    accuracy = _table(
+        ["Market", "Estimator", "Volatility", "Log-likelihood gain", "Turnover", "CPU time"],
+        [row for market in markets for row in _one_schedule(market)],
+    )
+    savings = _table(
+        ["Market", "Limits", "Filter", "QIS", "Scaled QIS", "Filter, February to April 2020"],
+        [row for market in markets for row in _all_schedules(market)],
+    )
+    header = ["Market", "Assets", "Filter, one period", "Its equal weights", "Filter, a month"]
+    calibration = _table(
+        [*header, "Its equal weights", LEDOIT_WOLF, "QIS", "Scaled QIS"],
+        sorted(map(_calibration, markets + simulated), key=lambda row: int(row[1])),
+    )
     return f"""## Covariance forecasts
 
-Each estimator's long-short minimum-variance portfolio is rebalanced monthly, on years later than
-those on which the filter's constants were chosen. They were chosen twice: a first set missed the
-turnover target here. Volatility is annualised, the Gaussian
-log-likelihood is per period, and turnover is purchases plus sales per rebalancing. Ledoit-Wolf
-sees a year of days or 60 months; one-pass estimators start up to {BURN_IN:,} rows before the test.
-CM-IEWMA is `cvxcovariance` with the half-life pairs {HALF_LIFE_PAIRS}.
-It solves its convex problem on rebalancing dates only, which is several times quicker than its
-default of every row.
+Each estimator's minimum-variance portfolio is rebalanced monthly, on years later than those on
+which the filter's constants were tuned. Results on these years did prompt changes to the filter,
+so they are not an untouched test. Ledoit-Wolf and QIS see a year of days or 60 months, and scaled
+QIS twice that; both forms of QIS get at least twice as many rows as assets.
+[The walk-forward notebook](../notebooks/walk_forward.md) explains them. The others start up to
+{BURN_IN:,} rows before the test. CM-IEWMA is `cvxcovariance` with the half-life pairs
+{HALF_LIFE_PAIRS}. It solves its convex problem on rebalancing dates only, which is several times
+quicker than its default of every row. skfolio is its regime-adjusted estimator with half-lives 40
+and 125, the least volatile of four that we tried.
 
-{_accuracy(paths)}
+The first table is long-short, on one schedule. Volatility is annualised, the Gaussian
+log-likelihood is the gain over Ledoit-Wolf in each period, and turnover is purchases plus sales
+per rebalancing.
+
+{accuracy}
+
+The share of Ledoit-Wolf's volatility that each saves, averaged over seven rebalancing schedules
+(one, for monthly data):
+
+{savings}
+
+Realised over forecast variance, averaged over the forecasts; 1 is calibrated. The portfolio is
+the estimator's own long-short one, or equal weights where marked. The rivals' are held a month.
+
+{calibration}
 
 {_scale()}
 """
