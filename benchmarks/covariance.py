@@ -251,7 +251,7 @@ def _calibration(market: Market) -> list[str]:
 
 
 def _scale(assets: int = 500, days: int = 2520) -> str:
-    returns = factor_market(10 * days, assets)
+    returns = factor_market(4 * days, assets)
     usual = returns[:days]
     short = best_time(lambda: forecast_covariance(usual))
     monthly = best_time(lambda: forecast_covariance(usual, range(252, days, 21), horizon=21))
@@ -264,14 +264,15 @@ def _scale(assets: int = 500, days: int = 2520) -> str:
         [f"{days:,} days, one forecast", f"{short:.1f} s"],
         ["Peak memory allocated in that call", f"{peak / 1e6:.0f} MB"],
         [f"{days:,} days, a forecast every month", f"{monthly:.1f} s"],
-        [f"{10 * days:,} days, one forecast", f"{long:.1f} s, {long / short:.1f} times as long"],
+        [f"{4 * days:,} days, one forecast", f"{long:.1f} s, {long / short:.1f} times as long"],
     ]
     return _table([f"{assets} simulated assets", "Measured"], rows)
 
 
 def report(paths: Sequence[str] = ()) -> str:
     """Compare on the bundled markets, and on the second half of each price file in `paths`."""
-    forecast_covariance(factor_market(50, 3))  # compiles
+    for warm_up in forecast_covariance, ledoit_wolf:  # to compile, and to import
+        warm_up(factor_market(50, 3))
     markets = list(_markets(paths))
     simulated = [
         Market("Simulated", pd.DataFrame(factor_market(2250, assets, seed=assets)), BURN_IN)

@@ -95,11 +95,12 @@ def forecast_covariance(returns: Any, at: Any = None, *, horizon: int = 1) -> An
         slots = np.flatnonzero(starts == start)
         slots = slots[np.argsort(rows[slots])]
         history = calendar.history(rows[slots[-1]])
-        history = history[history.to_numpy().any(axis=1)]
-        stops = history.index.searchsorted(table.index[rows[slots] - 1], side="right")
+        moving = history.to_numpy().any(axis=1)
+        stops = history.index[moving].searchsorted(table.index[rows[slots] - 1], side="right")
         _require_two(stops[0], table.index[rows[slots[0]] - 1])
+        values = np.ascontiguousarray(history.to_numpy()[moving])
         # A date within the first rows gets a pass of its own, lest the start see past it.
-        values, lengths = np.array(history, order="C"), np.minimum(stops, FIRST_ROWS)
+        lengths = np.minimum(stops, FIRST_ROWS)
         for length in np.unique(lengths):
             passed = _one_pass(values, length, stops[lengths == length], horizon)
             for slot, forecast in zip(slots[lengths == length], passed, strict=True):
