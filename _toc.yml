@@ -34,6 +34,7 @@ parts:
   - caption: IV. Putting it together
     chapters:
       - file: notebooks/capstone
+      - file: book/projects
       - file: book/own_data
       - file: book/recipes
   - caption: Reference
