@@ -93,7 +93,7 @@ def test_without_npm_the_runtime_comes_once_from_the_users_registry(
     for name in "npm_config_registry", "NPM_CONFIG_REGISTRY":
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("PATH", "")
-    monkeypatch.setattr(runtime, "_DEFAULT_REGISTRY", f"{address}/elsewhere")
+    monkeypatch.setattr("jupyterlab.commands.YARN_DEFAULT_REGISTRY", f"{address}/elsewhere")
     monkeypatch.setattr(runtime.Path, "home", lambda: tmp_path)
     if setting == "file":
         (tmp_path / ".npmrc").write_text(f"fund=false\nregistry = {address}/\n")

@@ -26,7 +26,6 @@ _PYODIDE_FILES = (
     "python_stdlib.zip",
     "package.json",  # names its authors, its licence and where its source is
 )
-_DEFAULT_REGISTRY = "https://registry.npmjs.org"
 
 
 class Download(NamedTuple):
@@ -42,12 +41,14 @@ def _run(*command: str, folder: Path) -> None:
 
 
 def _registry() -> str:
-    """The registry that npm would use, for a machine that has its settings and not npm."""
+    """For a machine without npm: the registry in npm's settings, or else JupyterLab's."""
+    from jupyterlab.commands import YARN_DEFAULT_REGISTRY
+
     settings = Path.home() / ".npmrc"
     text = settings.read_text("utf-8") if settings.is_file() else ""
     written = re.findall(r"^\s*registry\s*=\s*[\"']?([^\s\"']+)", text, re.MULTILINE)
     chosen = os.environ.get("npm_config_registry") or os.environ.get("NPM_CONFIG_REGISTRY")  # noqa: SIM112
-    return chosen or [_DEFAULT_REGISTRY, *written][-1]
+    return chosen or [YARN_DEFAULT_REGISTRY, *written][-1]
 
 
 def _fetch_pyodide(target: Path) -> None:
