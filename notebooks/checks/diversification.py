@@ -70,6 +70,5 @@ EXERCISES = {
             "take both at the estimated weights.": lambda: np.sqrt(TRUE / PROMISED),
         },
         tolerance=0.05,
-        numpy_suffices=True,
     ),
 }
