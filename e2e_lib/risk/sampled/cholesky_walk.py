@@ -69,8 +69,10 @@ def _given_density(data: Any, point: Floats) -> tuple[float, Floats]:
     log_diagonal, A, L, record = _given_factors(data, point)
     (size, count), d_L, weight = log_diagonal.shape, np.zeros(L.shape), 1 / steps[1] ** 2
     for i in range(size, len(L)):
-        for k in range(count):
-            d_L[i, k] = weight * (L[i, max(k - 1, 0)] + L[i, min(k + 1, count - 1)] - 2 * L[i, k])
+        for k in range(count - 1):
+            d_L[i, k] = weight * (L[i, k + 1] - L[i, k])
+        for k in range(count - 1):
+            d_L[i, k + 1] -= weight * (L[i, k + 1] - L[i, k])
     total = (L.ravel() @ d_L.ravel() - A.ravel() @ A.ravel()) / 2 - freedom * log_diagonal.sum()
     gradient = solve_backward(A, L, d_L, at) - A
     total += path_prior(record, -gradient[:size] * A[:size] - freedom, gradient[:size])[0]

@@ -61,7 +61,8 @@ def _rhat_and_ess(values: Floats) -> Floats:
     """Both diagnostics, shape (2, quantity), of draws with shape (chain, draw, quantity)."""
     chains, draws, count = values.shape
     half = draws // 2
-    pooled = np.ascontiguousarray(values[:, draws % 2 :].reshape(-1, count).T)
+    pooled = values[:, draws % 2 :].reshape(-1, count)
+    pooled = np.ascontiguousarray((pooled - pooled[0]).T, np.float32)  # enough to rank by
     order = np.argsort(pooled, axis=1)
     median = np.take_along_axis(pooled, order[:, chains * half - 1 :][:, :2], axis=1).mean(axis=1)
     bulk = _normal_scores(order).reshape(count, 2 * chains, half)
@@ -72,7 +73,7 @@ def _rhat_and_ess(values: Floats) -> Floats:
 def _normal_scores(order: np.ndarray) -> Floats:
     """Replace each draw by the normal quantile of its rank."""
     size = order.shape[1]
-    scores = np.empty(order.shape)
+    scores = np.empty(order.shape, np.float32)
     np.put_along_axis(scores, order, special.ndtri((np.arange(size) + 5 / 8) / (size + 1 / 4)), 1)
     return scores
 
@@ -93,7 +94,7 @@ def _ess(scores: Floats) -> Floats:
     count, chains, draws = scores.shape
     within, total = _variances(scores)
     length = fft.next_fast_len(2 * draws, real=True)
-    centred = (scores - scores.mean(axis=2, keepdims=True)).astype(np.float32)
+    centred = scores - scores.mean(axis=2, keepdims=True)
     power = (np.abs(fft.rfft(centred, length)) ** 2).mean(axis=1)
     autocovariance = fft.irfft(power, length)[:, : draws - draws % 2] / draws
     correlation = 1 - (within[:, None] - autocovariance) / total[:, None]

@@ -15,7 +15,7 @@ from e2e_lib.risk.sampled.structured import structured
 
 MODELS = ["volatility_correlation", "gaussian_process", "principal_components", "block"]
 MODELS += ["cholesky_walk"]
-DRAWS, TUNE = 1200, 300
+DRAWS, TUNE = 1200, 150
 MAX_RHAT, MIN_ESS = 1.01, 400
 MIN_BLOCKS, MAX_BLOCKS, MAX_ASSETS = 3, 1000, 100
 MAX_VALUES = 600_000_000  # entries of posterior["covariance"]: 4.8 GB
@@ -91,7 +91,7 @@ def fit_covariance(
     seed : int
         The same seed gives the same draws on the same machine.
     draws, tune : int, optional
-        Draws kept, and draws spent on tuning, in each chain. By default 1200 and 300, and
+        Draws kept, and draws spent on tuning, in each chain. By default 1200 and 150, and
         a run that falls short is repeated once, twice as long and with smaller steps.
     chains : int
         Chains, which run side by side.
@@ -161,6 +161,7 @@ def fit_covariance(
     compiled = nuts.for_nutpie(posterior, progress)
     rng = np.random.default_rng(whole_number("seed", seed, 0))
     coords = {"block": dates, "asset": assets, "other_asset": assets, **posterior.coords}
+    coords = {dim: pd.Index(labels, name=dim) for dim, labels in coords.items()}
 
     def run(**settings: Any) -> xr.DataTree:
         seed = int(rng.integers(2**32))
@@ -230,10 +231,7 @@ def _describe_all(
     for i in np.ndindex(shape):
         for name, (_, value) in model.describe(points[i], rng).items():
             variables[name][1][i] = value
-    coords = {"chain": range(shape[0]), "draw": range(shape[1]), **coords}
-    return xr.Dataset(
-        variables, {dim: pd.Index(labels, name=dim) for dim, labels in coords.items()}
-    )
+    return xr.Dataset(variables, {"chain": range(shape[0]), "draw": range(shape[1]), **coords})
 
 
 def _complete(posterior: xr.Dataset, jumps: Floats, risk_multiple: float) -> None:

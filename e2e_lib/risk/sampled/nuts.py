@@ -1,8 +1,7 @@
 """Running nutpie's No-U-Turn sampler so that Ctrl-C stops it."""
 
 from collections.abc import Callable
-from concurrent.futures import Future, wait
-from threading import Thread
+from multiprocessing.pool import ThreadPool
 from typing import Any, NamedTuple
 
 import numba
@@ -48,21 +47,13 @@ def for_nutpie(model: Model, progress: bool) -> Any:
 
 def compile_aside(work: Callable[[], Any], progress: bool) -> Any:
     """Call `work` in another thread: in this one, LLVM would delay or swallow Ctrl-C."""
-    result: Future[Any] = Future()
-
-    def run() -> None:
-        try:
-            result.set_result(work())
-        except Exception as error:
-            result.set_exception(error)
-
-    with tqdm(
-        bar_format="Compiling the model: {elapsed}", leave=False, disable=not progress
-    ) as bar:
-        Thread(target=run, daemon=True).start()
-        while wait([result], timeout=0.2).not_done:
+    message = "Compiling the model: {elapsed}"
+    with ThreadPool(1) as pool, tqdm(bar_format=message, leave=False, disable=not progress) as bar:
+        result = pool.apply_async(work)
+        while not result.ready():
+            result.wait(0.2)
             bar.refresh()
-    return result.result()
+    return result.get()
 
 
 def sample(

@@ -51,7 +51,7 @@ def structured(rows: Floats, days: int, layout: Layout, process: bool) -> Model:
     count, unit = len(rows), np.sqrt((rows**2).sum(axis=1).mean(axis=0) / days)
     rows = rows / unit
     roots = np.linalg.qr(rows, mode="r")
-    roots = np.ascontiguousarray(roots[:, roots.any(axis=(0, 2))])
+    roots = np.ascontiguousarray(roots[:, roots.any(axis=(0, 2))])  # rows of zeros only cost time
     layout, information = _separate_paths(layout, (roots.mT @ roots).mean(axis=0) / days)
     waves, stiffness = (part[1:] for part in paths.cosine_waves(count))
     guess, link = np.zeros((len(information), count - 1)), np.r_[0, information[0, 1:]]
@@ -110,10 +110,9 @@ def _density(data: Data, point: Floats) -> tuple[float, Floats]:
     gradient[0], gradient[1], gradient[2] = d_steps[0], d_steps[1], d_steps[2:].sum()
     for j in range(table.shape[1]):  # a process's stiffness is 1 / table[0]
         prior -= len(d_z) / 2 * np.log(table[0, j])
-        for i in (1, 2):
-            gradient[4 + i] -= (
-                (d_stiffness[j] / table[0, j] + len(d_z) / 2) * table[i, j] / table[0, j]
-            )
+        d_variance = -(d_stiffness[j] / table[0, j] + len(d_z) / 2) / table[0, j]
+        gradient[5] += d_variance * table[1, j]
+        gradient[6] += d_variance * table[2, j]
     for i in range(len(scalars)):
         if i < len(SPREADS):
             prior -= point[i] ** 2 / 2
@@ -135,14 +134,13 @@ def _likelihood(
     log_det_before = size * np.log(before * level) + data.log_det_target
     log_det_after = _invert(scale)
     total = (before * log_det_before - after * log_det_after) / 2
-    total += _log_gammas(before, after, size) - data.days * (log_d + log_e).sum()
-
     d_log_scalars[4] = before * (size - after * level * (scale * data.layout.target).sum()) / 2
-    # Numba has no digamma function, so this one slope is a central difference.
-    d_before = _log_gammas(before + 1e-3, after + 1e-3, size)
-    d_before = (d_before - _log_gammas(before - 1e-3, after - 1e-3, size)) / 2e-3
-    d_before += (log_det_before - log_det_after) / 2 + d_log_scalars[4] / before
-    d_log_scalars[3] = strength * d_before
+    d_before = (log_det_before - log_det_after) / 2 + d_log_scalars[4] / before
+    for i in range(size):
+        for sign, x in ((1, (after - i) / 2), (-1, (before - i) / 2)):
+            total += sign * lgamma(x)
+            d_before += sign * (lgamma(x + 5e-4) - lgamma(x - 5e-4)) / 2e-3  # Numba has no digamma
+    total, d_log_scalars[3] = total - data.days * (log_d + log_e).sum(), strength * d_before
     pull = undone @ (after * scale)
     d_log_e = _block_sums(pull, undone, count) - data.days
     pull = _shrink(pull, log_e, count) @ data.layout.basis.T
@@ -205,15 +203,6 @@ def _block_sums(first: Floats, second: Floats, count: int) -> Floats:
         for i in range(first.shape[1]):
             sums[t // each, i] += first[t, i] * second[t, i]
     return sums
-
-
-@kernel
-def _log_gammas(before: float, after: float, size: int) -> float:
-    """Return the log of a ratio of multivariate gamma functions."""
-    total = 0.0
-    for i in range(size):
-        total += lgamma((after - i) / 2) - lgamma((before - i) / 2)
-    return total
 
 
 @kernel
