@@ -47,6 +47,7 @@ def _r_hat_by_population_variances(chains: Floats) -> float:
 
 EXERCISES = {
     "grid": Function(
+        numpy_suffices=True,
         cases=_grid_cases,
         expected=_posterior,
         mistakes={

@@ -53,6 +53,7 @@ EXERCISES = {
         tolerance=5e-3,
     ),
     "regret": Function(
+        numpy_suffices=True,
         cases=lambda: [(_draws(n)[:5],) for n in (3, 4, 6)],
         expected=_excess,
         mistakes={
