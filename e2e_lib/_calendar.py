@@ -10,12 +10,12 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from e2e_lib._dates import date_text, days, periods_per_year, steady_frequency
+from e2e_lib._dates import TRADING_DAYS, date_text, days, periods_per_year, steady_frequency
 from e2e_lib._inputs import Floats
 
-HOLIDAY = 10  # rows; a longer closure is a suspension, in which nothing can be traded
+HOLIDAY = 10  # trading days; a longer closure is a suspension, in which nothing can be traded
 ABSENCE = 120  # days; a price that stands still for longer is delisted or filled in
-FEWEST_ROWS = 6  # and neither is judged on fewer rows than this
+FEWEST_ROWS = 6  # and that is not judged on fewer rows than this
 LEAST_SHARE = 0.5  # of their dates, which assets must share to be estimated together
 PERIODS: dict[float, str] = {52: "W", 12: "M", 4: "Q", 1: "Y"}
 
@@ -39,6 +39,13 @@ class Calendar:
         self.table, self.values = table, table.to_numpy()
         self.periods_per_year = steady_frequency(table.index)
         self.seen = ~np.isnan(self.values)
+        self.holiday = min(HOLIDAY, round(HOLIDAY * self.periods_per_year / TRADING_DAYS))  # rows
+        if self.periods_per_year > 400 and table.count().max() < days(table.index)[-1] + 2:
+            raise ValueError(
+                "the assets' daily returns are stamped at different times of day, so they share "
+                "no rows. Give each its own date, with .tz_localize(None).normalize() on its "
+                "index, before joining them."
+            )
         self.since = np.zeros(table.shape, dtype=np.int32)
         moved = np.abs(self.values) > 0
         if not (restless := moved.all(axis=0)).all():
@@ -47,7 +54,7 @@ class Calendar:
 
     def suspended(self, stop: int) -> NDArray[np.bool_]:
         """The assets that have been closed for longer than a holiday just before row `stop`."""
-        return ~self.seen[max(0, stop - HOLIDAY - 1) : stop].any(axis=0)
+        return ~self.seen[max(0, stop - self.holiday - 1) : stop].any(axis=0)
 
     def shared(self, first: int, stop: int, assets: Any = slice(None)) -> pd.DataFrame:
         """The dates on which all `assets` have a return, each move compounded into the next."""
@@ -110,8 +117,13 @@ def join_by_period(tables: list[pd.DataFrame], compound: bool) -> pd.DataFrame:
     A last row in the same period as the one before it updates that period: it replaces a
     price, and with `compound` adds to a decimal return. A period takes its latest label.
     """
-    counts = {periods_per_year(table.index) for table in tables}
-    period = PERIODS.get(counts.pop()) if len(counts) == 1 else None
+    counts = {periods_per_year(table.index): table.columns[0] for table in tables}
+    if (most := max(counts)) > 2 * (fewest := min(counts)):
+        raise ValueError(
+            f"{counts[most]} has {most:.0f} periods a year and {counts[fewest]} has {fewest:.0f}: "
+            "files read together must have the same frequency"
+        )
+    period = PERIODS.get(most) if most == fewest else None
     keys = [table.index.to_period(period) for table in tables] if period else []
     if not keys or any(key[:-1].has_duplicates for key in keys):
         return pd.concat(tables, axis=1, sort=True)

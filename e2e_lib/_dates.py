@@ -60,6 +60,13 @@ def days(index: pd.Index) -> np.ndarray:
     return (stamps - stamps[0]) / np.timedelta64(1, "D")
 
 
+def dates_down(data: Any) -> Any:
+    """A DataArray as a pandas object, and a table with its dates across turned to run down."""
+    data = data.to_pandas() if hasattr(data, "to_pandas") else data
+    dated = [isinstance(x, pd.DatetimeIndex | pd.PeriodIndex) for x in getattr(data, "axes", ())]
+    return data.T if dated == [False, True] else data
+
+
 def row_labels(index: pd.Index, name: str) -> pd.Index:
     """Labels that sort in time: dates wherever they spell dates, and otherwise numbers."""
     if isinstance(index, pd.MultiIndex):
@@ -103,7 +110,7 @@ def date_text(label: Any) -> str:
     """Write a row label as a reader would look for it."""
     if isinstance(label, pd.Timestamp):
         return str(label.date()) if label == label.normalize() else str(label)
-    return f"row {label}"
+    return f"row {label}" if pd.api.types.is_number(label) else str(label)
 
 
 def _in_zone(label: Any, zone: Any) -> pd.Timestamp:

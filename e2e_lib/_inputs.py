@@ -1,6 +1,7 @@
 """Checks on arguments, and their matching by label, shared by the whole library."""
 
 import sys
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -68,18 +69,27 @@ def looks_like_prices(values: Floats, rates: bool = True) -> NDArray[np.bool_]:
     return suspect & (large & (count >= 3) | medium & (count >= 100) | slow & (not rates))
 
 
+def labelled(value: Any) -> Any:
+    """A dict or a labelled DataArray of up to two axes in pandas; anything else as it is."""
+    if isinstance(value, Mapping):
+        import pandas as pd
+
+        return pd.Series(value)
+    is_table = is_data_array(value) and value.ndim in (1, 2) and value.dims[-1] in value.indexes
+    return value.to_pandas() if is_table else value
+
+
 def labels_of(value: Any, axis: int = -1) -> Any:
-    """The labels of a pandas object along `axis`, and None for anything else."""
-    return value.axes[axis] if hasattr(value, "iloc") else None
+    """The labels of `value` along `axis`, or None if it has none."""
+    return value.axes[axis] if hasattr(value := labelled(value), "iloc") else None
 
 
 def in_order(name: str, value: Any, wanted: Any, axis: int = -1, *, spare: bool = False) -> Any:
-    """Put a pandas object in the order of the labels `wanted`, and pass anything else through.
+    """Put a labelled value in the order of the labels `wanted`, and pass anything else through.
 
     With `spare`, it may have further labels, which are dropped.
     """
-    labels = labels_of(value, axis)
-    if labels is None or wanted is None:
+    if wanted is None or (labels := labels_of(value := labelled(value), axis)) is None:
         return value
     if labels.has_duplicates:
         raise ValueError(f"{name} has the label {labels[labels.duplicated()].tolist()[0]!r} twice")

@@ -7,7 +7,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from e2e_lib._calendar import Calendar
-from e2e_lib._dates import date_text, periods_per_year, row_labels
+from e2e_lib._dates import date_text, dates_down, periods_per_year, row_labels
 from e2e_lib._inputs import looks_like_prices
 
 MAX_ASSETS = 5_000
@@ -64,7 +64,7 @@ def clean_returns(returns: Any) -> pd.DataFrame:
 def clean_table(data: Any, name: str) -> pd.DataFrame:
     """Apply the checks that prices and returns share: labels, numbers, order and repeats."""
     try:
-        table = pd.DataFrame(data.to_pandas() if hasattr(data, "to_pandas") else data)
+        table = pd.DataFrame(dates_down(data))
     except (TypeError, ValueError, RuntimeError) as error:
         raise ValueError(f"{name} must be a table of periods by assets: {error}") from None
     if table.shape[1] > MAX_ASSETS or table.size > MAX_CELLS:
@@ -135,15 +135,18 @@ def refuse_other_units(table: pd.DataFrame) -> None:
             f"asset {table.columns.tolist()[column]!r}, with a typical value of "
             f"{np.nanmedian(np.abs(values[:, column])):.3g}, looks like {advice} in read_returns."
         )
-    if (wild := values > WILDEST).any():
+    if not ((values > WILDEST) | (values < -0.98)).any():
+        return
+    # Only an asset's last return can lose everything, and only a delisting 99% of it.
+    goes_on, hundredth = seen.cumsum(axis=0) < count, (values > -0.993) & (values < -0.986)
+    hundredth[:-1] &= goes_on[:-1]
+    if (wild := (values > WILDEST) | hundredth).any():
         place, value = first_cell(table, wild)
         raise ValueError(
-            f"the price of {place} is {1 + value:.0f} times the one before it. One of the two is "
+            f"the price of {place} is {1 + value:.3g} times the one before it. One of the two is "
             "probably in other units, such as pence among pounds: mend it."
         )
-    # Losing everything is possible only as an asset's last return.
-    ruined = values <= RUIN
-    if ruined.any() and (ruined := (values < -1) | ruined & (seen.cumsum(axis=0) < count)).any():
+    if (ruined := (values < -1) | (values <= RUIN) & goes_on).any():
         place, value = first_cell(table, ruined)
         raise ValueError(
             f"{place} returns {value:g}, which means a price of zero or below. If that is a code "

@@ -78,7 +78,8 @@ def _asset_column(values: pd.DataFrame) -> str | None:
     """The column that says whose row each is, if the table is long."""
     repeats = values.index.duplicated().mean() > 0.25
     counts = {}
-    for name, cells in values.iloc[:, :64].items():
+    permanent = values.filter(regex="(?i)^permno$")  # tickers change, and are used again
+    for name, cells in (values.iloc[:, :64] if permanent.empty else permanent).items():
         if re.fullmatch(TICKER, name) or (repeats and not re.search("(?i)time", name)):
             is_key = cells.str.fullmatch(r"\d+|[^%]*[^\W\d].*").all()
             is_time = cells.str.fullmatch(r"\d{3,4}00").all()

@@ -90,7 +90,7 @@ def read_returns(
                 tables.append((stem, _read_table(cells, kind, _listed(column), mark)))
         except ValueError as error:
             raise ValueError(f"{file.name}: {error}") from None
-    table = join_by_period(_joinable(tables), compound=kind != "prices")
+    table = join_by_period(_named(tables), compound=kind != "prices")
     if kind == "prices":
         table = table / table.ffill().shift() - 1
         if table.isna().all(axis=None):
@@ -107,8 +107,13 @@ def _read_table(cells: pd.DataFrame, kind: str, columns: list[str], mark: str) -
     per_cent = 1 if kind == "percent" else 0.01
     numbers = cells.map(lambda cell: parse_number(cell, mark, per_cent))
     numbers = numbers.mask(numbers.isin(MISSING[kind]))
+    if len(crsp := {c: c.upper() for c in numbers if c in ("prc", "ret", "retx", "dlret")}) > 1:
+        numbers, columns = numbers.rename(columns=crsp), [crsp.get(c, c) for c in columns]
     if "PRC" in numbers:  # CRSP's price is negative where it is the middle of bid and ask
         numbers["PRC"] = pd.to_numeric(numbers["PRC"]).abs().replace(0, np.nan)
+    if kind == "returns" and {"RET", "DLRET"} <= set(numbers):  # and its return omits a delisting
+        last = pd.to_numeric(numbers.pop("DLRET"), errors="coerce")
+        numbers["RET"] = (1 + pd.to_numeric(numbers["RET"])).mul(1 + last, fill_value=1) - 1
     table = clean_table(one_column_an_asset(numbers, kind == "prices", columns), "the table")
     if kind == "prices":
         _refuse_bad_prices(table)
@@ -137,31 +142,12 @@ def _refuse_bad_prices(prices: pd.DataFrame) -> None:
         if (prices < 0).sum().sum() > 0.1 * prices.count().sum():
             raise ValueError(f"{message}These look like returns: use kind='returns' or 'percent'.")
         raise ValueError(f"{message}Leave the cell empty if there was no price, or pass column=.")
-    ratio = prices / prices.ffill().shift()
-    if (bad := abs(abs(np.log10(ratio)) - 2) < 0.15).any(axis=None):
-        place, value = first_cell(ratio, bad)
-        raise ValueError(
-            f"the price of {place} is {value:.3g} times the one before, as if pence and pounds "
-            "were mixed. Mend the units or, if the move is real, give returns instead."
-        )
 
 
-def _joinable(tables: list[tuple[str, pd.DataFrame]]) -> list[pd.DataFrame]:
+def _named(tables: list[tuple[str, pd.DataFrame]]) -> list[pd.DataFrame]:
     if not tables:
         raise ValueError("path is an empty list")
     # One heading over every file's only column names a field, not an asset.
     if len(tables) > 1 and len({asset for _, table in tables for asset in table}) == 1:
-        tables = [(stem, table.set_axis([stem], axis=1)) for stem, table in tables]
-    source: dict[str, str] = {}
-    for file, table in tables:
-        if twice := [asset for asset in table if asset in source]:
-            raise ValueError(f"asset {twice[0]!r} is in both {source[twice[0]]} and {file}")
-        source |= dict.fromkeys(table, file)
-    rates = sorted((periods_per_year(table.index), file) for file, table in tables)
-    (fewest, slow), (most, fast) = rates[0], rates[-1]
-    if most > 2 * fewest:
-        raise ValueError(
-            f"{fast} has {most:.0f} periods a year and {slow} has {fewest:.0f}: "
-            "files read together must have the same frequency"
-        )
+        return [table.set_axis([stem], axis=1) for stem, table in tables]
     return [table for _, table in tables]

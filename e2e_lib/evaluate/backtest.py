@@ -112,5 +112,8 @@ def backtest(
         return record
     import pandas as pd
 
-    series = (pd.Series(values, panel.dates) for values in record[1:])
-    return Backtest(pd.DataFrame(record.weights, panel.dates, market.names), *series)
+    from e2e_lib._dates import dates_down
+
+    rows = dates_down(R).index[panel.order]
+    series = (pd.Series(values, rows) for values in record[1:])
+    return Backtest(pd.DataFrame(record.weights, rows, market.names), *series)

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from tqdm.auto import trange
 
+from e2e_lib._dates import dates_down
 from e2e_lib._inputs import Floats, finite_array, labels_of, whole_number
 
 MAX_KEPT = 50_000_000  # 400 MB of resampled statistics
@@ -98,7 +99,7 @@ def _tail(level: float, runs: float) -> float:
 
 
 def _checked(data: Any, block: int | None, level: float) -> tuple[Floats, int]:
-    if isinstance(labels_of(data, 0), pd.DatetimeIndex | pd.PeriodIndex):
+    if isinstance(labels_of(data := dates_down(data), 0), pd.DatetimeIndex | pd.PeriodIndex):
         data = data.sort_index(kind="stable")
     values = finite_array("data", data)
     if values.ndim not in (1, 2) or len(values) < 4:

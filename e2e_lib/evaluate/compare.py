@@ -62,7 +62,8 @@ class Comparison:
         measures = {"Net Sharpe": self.net, "Gross Sharpe": self.gross, "Turnover": self.turnover}
         gaps = {name: self._paired(each, baseline, level) for name, each in measures.items()}
         ends = [[gap[end] for gap in gaps.values()] for end in ("mean", "low", "high")]
-        return gap_table(ends, list(gaps), self.net.columns, baseline or self.baseline)
+        baseline = self.baseline if baseline is None else baseline
+        return gap_table(ends, list(gaps), self.net.columns, baseline)
 
     def table(self, baseline: str | None = None, level: float = 0.95) -> pd.DataFrame:
         """Means over pairs, the spread of net Sharpe, and the gap with its confidence interval."""

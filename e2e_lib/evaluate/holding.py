@@ -7,7 +7,15 @@ import pandas as pd
 
 from e2e_lib._calendar import Calendar
 from e2e_lib._dates import align_dates, date_text
-from e2e_lib._inputs import Floats, as_floats, checked_cost, finite_array, in_order, labels_of
+from e2e_lib._inputs import (
+    Floats,
+    as_floats,
+    checked_cost,
+    finite_array,
+    in_order,
+    labelled,
+    labels_of,
+)
 from e2e_lib._market import clean_returns, first_cell
 from e2e_lib.evaluate.ledger import Backtest, ledger
 
@@ -77,7 +85,7 @@ def rebalance(returns: Any, weights: pd.DataFrame, cost: float = 5e-4) -> Backte
     returns : DataFrame of shape (periods, assets)
         Decimal simple returns. A position whose return is missing keeps its last value,
         so a loss on delisting counts only if the data records it. An asset that has been
-        closed for over ten rows cannot be sold off until it trades again.
+        closed for over two weeks cannot be sold off until it trades again.
     weights : DataFrame of shape (rebalancings, assets)
         Each row is bought just before the return of its date. Assets are matched by label.
     cost : float
@@ -115,7 +123,8 @@ def _drifting(weights: Floats, returns: Floats) -> Floats:
 
 
 def _checked_holding(weights: Any, returns: Any) -> tuple[Floats, Floats]:
-    if isinstance(returns, pd.DataFrame):
+    weights = labelled(weights)
+    if labels_of(returns) is not None:
         table = clean_returns(returns)
         returns = in_order("returns", table, labels_of(weights), spare=True)
     weights, returns = finite_array("weights", weights, ndim=1), as_floats("returns", returns)

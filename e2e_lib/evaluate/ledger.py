@@ -32,10 +32,13 @@ def ledger(weights: Any, returns: Any, cost: Any, drift: bool) -> Backtest:
     With `drift`, each trade starts from where returns have carried the last weights.
     """
     arrays = np if isinstance(weights, np.ndarray) else sys.modules["torch"]
-    gross = arrays.linalg.vecdot(weights, returns)
-    left = weights * (1 + returns) / (1 + gross[:, None]) if drift else weights
-    size = abs(weights - arrays.concatenate([arrays.zeros_like(left[:1]), left[:-1]]))
+    dot = arrays.linalg.vecdot
+    gross = dot(weights, returns)
+    left = weights * (1 + returns) * (1 / (1 + gross[:, None])) if drift else weights
+    # Worked in place where it can be: on a large panel, fresh memory is much of the time.
+    size = arrays.concatenate([arrays.zeros_like(left[:1]), left[:-1]])
+    size -= weights
+    size = np.abs(size, out=size) if arrays is np else size.abs()
     turnover = size.sum(-1)
-    if isinstance(cost, float):
-        return Backtest(weights, gross, gross - cost * turnover, turnover)
-    return Backtest(weights, gross, gross - (size * (cost[0] + cost[1] * size)).sum(-1), turnover)
+    paid = cost * turnover if isinstance(cost, float) else dot(size, cost[0] + cost[1] * size)
+    return Backtest(weights, gross, gross - paid, turnover)

@@ -1,15 +1,14 @@
 """A panel with the policy that trades it and the costs that it pays."""
 
 import copy
-from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from e2e_lib._inputs import Floats, checked_cost, finite_array, in_order, labels_of
+from e2e_lib._inputs import Floats, checked_cost, finite_array, labels_of
 from e2e_lib.evaluate.ledger import Backtest, ledger
-from e2e_lib.evaluate.panel import Panel, dated
+from e2e_lib.evaluate.panel import Panel
 from e2e_lib.optimise.rule import COST, GAMMA, SIGMA, Rule
 
 
@@ -30,7 +29,7 @@ class Market:
         self, panel: Panel, policy: Any, cost: Any, gamma: Any, sigma: Any, drift: bool
     ) -> None:
         # A regression may be in any units, but costs and risk aversion assume decimals.
-        if (lowest := panel.R.min()) < -1:
+        if panel.R.min() < -1 and (lowest := panel.cells(panel.R).min()) < -1:
             raise ValueError(
                 f"R holds {lowest:g}, a loss of more than everything: it looks like percentages, "
                 "so divide it by 100"
@@ -73,18 +72,20 @@ class Market:
     def trade(self, mu: Any, first: int) -> Backtest:
         """The record of forecasts (n, held names), array or tensor, from period `first` on."""
         periods = slice(first, first + len(mu))
-        returns = self.panel.R[periods].compress(self.held, axis=1)
+        returns: Any = self._returns[periods]
         cost = self.cost[:, periods] if np.ndim(self.cost) == 3 else self.cost
         if not isinstance(mu, np.ndarray):
             from torch import from_numpy
 
-            returns, cost = (
-                from_numpy(returns),
-                cost if isinstance(cost, float) else from_numpy(cost),
-            )
+            returns = from_numpy(returns)
+            cost = cost if isinstance(cost, float) else from_numpy(cost)
         elif self.is_linear:
             return ledger(self.rule.rollout(mu), returns, cost, drift=False)
         return ledger(self._rollout(mu, first), returns, cost, self.drift)
+
+    @cached_property
+    def _returns(self) -> Floats:
+        return self.panel.R.compress(self.held, axis=1)
 
     @cached_property
     def _mask(self) -> Any:
@@ -94,32 +95,30 @@ class Market:
     def _rollout(self) -> Any:
         from e2e_lib.optimise.rollout import Rollout
 
-        returns = self.panel.R.compress(self.held, axis=1) if self.drift else None
+        returns = self._returns if self.drift else None
         if self.rule:
             return Rollout(self.rule.as_layer(int(self.held.sum())), self._mask, returns)
-        if len(self.layers) == 1:
-            return Rollout(
-                *self.layers, self._mask, returns, columns=self.columns * len(self._mask)
-            )
-        return Rollout(self.layers, self._mask, returns, columns=self.columns)
+        repeats = len(self._mask) // len(self.layers)
+        return Rollout(self.layers * repeats, self._mask, returns, columns=self.columns * repeats)
 
     def _columns(self, t: int) -> Any:
         """The positions, among the names held, of those of period `t`'s layer."""
         layer, count = self.layers[t], self._mask.shape[1]
-        if layer.names is None or self.names is None or self.names.equals(layer.names):
+        names = self.layers[0].names if self.names is None else self.names
+        if layer.names is None or names is None or names.equals(layer.names):
             if layer.n_names != count:
                 raise ValueError(
                     f"policy has a layer for {layer.n_names} names, but {count} are wanted: the "
                     "tradeable ones, or all of them if the mask or the layer changes by period"
                 )
             return np.arange(count)
-        found = self.names.get_indexer(layer.names)
+        found = names.get_indexer(layer.names)
         wanted = self._mask[t] if len(self.layers) > 1 else self._mask.any(axis=0)
         if (found < 0).any():
             strays = layer.names[found < 0].tolist()
             raise ValueError(f"policy has {strays[:5]}, which are not tradeable names of R")
         if np.delete(wanted, found).any():
-            lacking = self.names[wanted].difference(layer.names).tolist()
+            lacking = names[wanted].difference(layer.names).tolist()
             raise ValueError(f"policy's layer in period {t} lacks tradeable {lacking[:5]}")
         return found
 
@@ -128,7 +127,7 @@ class Market:
         costs = np.zeros((2, len(self.layers), self._mask.shape[1]))
         for t, (layer, at) in enumerate(zip(self.layers, self.columns, strict=True)):
             costs[:, t] = costs[:, t - 1]
-            costs[:, t, at] = layer.cost, layer.kappa
+            costs[0, t][at], costs[1, t][at] = layer.cost, layer.kappa
         if not costs[1].any() and not np.ptp(costs[0]):
             return float(costs.flat[0])
         return costs if len(self.layers) > 1 else costs[:, 0]
@@ -160,12 +159,12 @@ def _by_period(layers: Any, panel: Panel) -> list[Any]:
     """One layer a period, oldest first, from a sequence of them or a mapping from dates."""
     import pandas as pd
 
-    by_date = isinstance(layers, Mapping) or labels_of(layers) is not None
+    by_date = labels_of(layers) is not None
     series = pd.Series(layers if by_date or not np.iterable(layers) else list(layers), dtype=object)
     if by_date and panel.dates is not None:
-        series = in_order("policy", dated("policy", series), panel.dates, spare=True)
+        series = panel.by_date("policy", series)
     elif len(series) == len(panel.R):
-        series = series.iloc[panel.order]
+        series = series.sort_index().iloc[panel.order]
     if len(series) != len(panel.R) or not all(hasattr(each, "rollout") for each in series):
         raise ValueError(
             f'policy must be "mv", "ppp", a PortfolioLayer, or one for each of {len(panel.R)} '

@@ -4,7 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from e2e_lib._inputs import Floats, finite_array, labels_of, looks_like_prices, positive
+from e2e_lib._inputs import (
+    Floats,
+    finite_array,
+    is_data_array,
+    labels_of,
+    looks_like_prices,
+    positive,
+)
 
 # A spread this small beside the mean is round-off, not risk.
 FLAT = 1e-6
@@ -35,7 +42,8 @@ def sharpe(returns: Any, periods_per_year: float | None = None) -> Any:
     >>> round(sharpe([0.03, -0.01], periods_per_year=4), 6)
     1.0
     """
-    ratio = ratio_per_period(_checked(returns)) * frequency(returns, periods_per_year) ** 0.5
+    returns, values = _checked(returns)
+    ratio = ratio_per_period(values) * frequency(returns, periods_per_year) ** 0.5
     if np.isnan(ratio).any():
         raise ValueError(
             "returns have zero variance, so there is no Sharpe ratio: cash does this, and so does "
@@ -50,7 +58,11 @@ def sharpe(returns: Any, periods_per_year: float | None = None) -> Any:
 
 def ratio_per_period(returns: Floats) -> Floats:
     """Each column's mean over its standard deviation; NaN where it does not vary."""
-    mean, spread = returns.mean(axis=0), returns.std(axis=0)
+    return per_unit_of_risk(returns.mean(axis=0), returns.std(axis=0))
+
+
+def per_unit_of_risk(mean: Floats, spread: Floats) -> Floats:
+    """`mean` over `spread`; NaN where that is only round-off."""
     return mean / np.where(spread > FLAT * abs(mean), spread, np.nan)
 
 
@@ -65,7 +77,11 @@ def frequency(returns: Any, periods_per_year: float | None = None) -> float:
     return dated_frequency(returns.index) or returns.attrs.get("periods_per_year", WEEKS)
 
 
-def _checked(returns: Any) -> Floats:
+def _checked(returns: Any) -> tuple[Any, Floats]:
+    if is_data_array(returns):
+        from e2e_lib._dates import dates_down
+
+        returns = dates_down(returns)
     values = finite_array("returns", returns)
     if values.ndim not in (1, 2) or len(values) < 2:
         raise ValueError(f"returns must have at least 2 periods as rows, not shape {values.shape}")
@@ -73,4 +89,4 @@ def _checked(returns: Any) -> Floats:
         raise ValueError(
             "returns are never negative: they look like prices, or cash with almost zero variance"
         )
-    return values
+    return returns, values

@@ -49,7 +49,7 @@ class Player(Account):
     def _weights(self, choice: Choice, estimate: Any, free: float) -> Floats:
         """The admitted assets' shares of the `free` part of wealth."""
         if self.trade is None and estimate.ndim == 2:
-            return min_variance(estimate, *self.limits[:, choice.assets])
+            return min_variance(estimate, *self.limits[:, choice.assets] / free)
         if self.trade is not None:
             history = self.universe.history_of(choice)
             names, date = history.columns, self.universe.table.index[choice.row]
@@ -61,7 +61,7 @@ class Player(Account):
             estimate = checked_result(self.trade(*arguments), names)
             if estimate.ndim != 1:
                 raise ValueError("it gave a matrix, but a Strategy gives weights")
-        return _within(estimate, *self.rule_limits[:, choice.assets])
+        return _within(estimate, *self.rule_limits[:, choice.assets] / free)
 
 
 def _within(weights: Floats, lower: Floats, upper: Floats) -> Floats:

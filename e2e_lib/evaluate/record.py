@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from e2e_lib._dates import date_text
+from e2e_lib._dates import align_dates, date_text
 from e2e_lib._inputs import Floats
 from e2e_lib.evaluate.bootstrap import block_bootstrap
 from e2e_lib.evaluate.ledger import Backtest
-from e2e_lib.evaluate.metrics import frequency, ratio_per_period
+from e2e_lib.evaluate.metrics import frequency, per_unit_of_risk
 
 MEASURES = ["Volatility", "Log-likelihood", "Net Sharpe", "Turnover"]
 
@@ -76,7 +76,10 @@ class WalkForward:
     def since(self, start: Any) -> "WalkForward":
         """The same record from a date on, to leave out a warm-up or to score later years alone."""
         tables = ("gross", "net", "log_likelihood", "turnover")
-        weights = {name: each.loc[start:] for name, each in self.weights.items()}
+        start = align_dates(start, self.net.index)[0]
+        if len(self.net.loc[start:]) < 2:
+            raise ValueError(f"the record has fewer than two periods from {date_text(start)} on")
+        weights = {name: pd.DataFrame(each).loc[start:] for name, each in self.weights.items()}
         return replace(self, weights=weights, **{t: getattr(self, t).loc[start:] for t in tables})
 
     def summary(self) -> pd.DataFrame:
@@ -103,7 +106,8 @@ class WalkForward:
 
         def gaps(series: Floats) -> Floats:
             measures = self._measure(series)
-            return np.nan_to_num(measures - measures[:, column])
+            gap = measures - measures[:, column]
+            return np.where(np.isnan(gap), 0, gap)
 
         undefined = self.summary().isna().to_numpy().T
         ends = np.array(block_bootstrap(self._series(), gaps, **options))
@@ -122,21 +126,19 @@ class WalkForward:
     def _series(self) -> Floats:
         """Lay all the records side by side, so that a resample keeps each period whole."""
         trades, scores = self.turnover.iloc[1:].reindex(self.net.index), self.log_likelihood
-        parts = [self.gross, self.net, scores, scores.notna(), trades, trades.notna()]
-        return np.nan_to_num(np.hstack([part.to_numpy(dtype=float) for part in parts]))
+        returns = [self.gross, self.net, self.gross**2, self.net**2]
+        parts = [*returns, scores, trades, scores.notna(), trades.notna()]
+        rows = np.hstack([part.to_numpy(dtype=float) for part in parts])
+        return np.nan_to_num(np.ascontiguousarray(rows))
 
     def _measure(self, series: Floats) -> Floats:
-        by_column = np.ascontiguousarray(series.T).reshape(6, -1, len(series))
-        gross, net = by_column[:2]
-        score, scored, traded, trades = by_column[2:].sum(axis=-1)
-        return np.array(
-            [
-                gross.std(axis=1) * self.periods_per_year**0.5,
-                score / np.maximum(scored, 1),
-                ratio_per_period(net.T) * self.periods_per_year**0.5,
-                traded / np.maximum(trades, 1),
-            ]
-        )
+        """Every measure follows from the columns' sums, so a resample is read only once."""
+        sums = (np.ones(len(series)) @ series).reshape(4, 2, -1)
+        mean, square = sums[:2] / len(series)
+        spread, year = np.sqrt(np.maximum(square - mean**2, 0)), self.periods_per_year**0.5
+        score, traded = sums[2] / np.maximum(sums[3], 1)
+        ratio = per_unit_of_risk(mean[1], spread[1])
+        return np.array([year * spread[0], score, year * ratio, traded])
 
 
 def gap_table(ends: Any, measures: list[str], names: pd.Index, baseline: Any) -> pd.DataFrame:

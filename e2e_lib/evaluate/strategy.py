@@ -2,14 +2,14 @@
 
 import copy
 import inspect
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from itertools import groupby
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from e2e_lib._inputs import Floats, finite_array, in_order
+from e2e_lib._inputs import Floats, finite_array, in_order, labelled
 from e2e_lib.evaluate.universe import Choice, Universe
 
 # One call of a one-pass estimator returns at most this many numbers (400 MB).
@@ -81,7 +81,7 @@ def estimates(estimator: Any, universe: Universe, choices: list[Choice]) -> Iter
 
 def checked_result(result: Any, assets: pd.Index) -> Floats:
     """Weights or a matrix as an array in the order of `assets`. A weight left out is zero."""
-    result = pd.Series(result, dtype=float) if isinstance(result, Mapping) else result
+    result = labelled(result)
     if isinstance(result, pd.DataFrame | pd.Series) and not all(map(assets.equals, result.axes)):
         positions = pd.RangeIndex(len(assets))
         if set(assets) == set(positions) or not all(map(positions.equals, result.axes)):

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from e2e_lib._calendar import LEAST_SHARE, Calendar
 from e2e_lib._dates import align_dates, date_text
+from e2e_lib._market import RUIN
 
 BACK_FILLED = "flat for too long, as if back-filled"
 
@@ -27,11 +28,11 @@ class Choice(NamedTuple):
 class Window(pd.DataFrame):
     """Recent returns, which lead an estimator that needs no window to all that came before."""
 
-    _extend: Callable[[], pd.DataFrame] | None = None
+    _extend: Callable[[pd.DataFrame], pd.DataFrame] | None = None
 
     @property
     def whole_history(self) -> pd.DataFrame:
-        return self._extend() if self._extend else self
+        return self._extend(self) if self._extend else self
 
 
 class Universe(Calendar):
@@ -41,6 +42,7 @@ class Universe(Calendar):
         super().__init__(table, window)
         self.window, self.every = window, every
         self.listed = np.where(self.seen.any(axis=0), self.seen.argmax(axis=0), len(table))
+        self.ruined = np.logical_or.accumulate(self.values <= RUIN)
 
     def schedule(self, start: object) -> list[Choice]:
         """Choose the assets at each rebalancing, from the first at which there are any."""
@@ -59,8 +61,9 @@ class Universe(Calendar):
 
     def recent(self, choice: Choice) -> Window:
         """The window before a choice, for the assets it admits."""
-        window = Window(self.shared(choice.row - self.window, choice.row, choice.assets))
-        window._extend = lambda: self.history_of(choice)
+        rows = self.shared(choice.row - self.window, choice.row, choice.assets)
+        window = Window(rows, copy=True)
+        window._extend = lambda now: self.history_of(choice) if rows.equals(now) else now
         return window
 
     def history_of(self, choice: Choice) -> pd.DataFrame:
@@ -81,7 +84,7 @@ class Universe(Calendar):
         reasons = np.full(len(since), "", dtype=object)
         reasons[since > first] = "not trading"
         reasons[(since > first) & self.seen[since - 2, np.arange(len(since))]] = BACK_FILLED
-        reasons[suspended | (self.values[row - 1] <= -1)] = "not trading"
+        reasons[suspended | self.ruined[row - 1]] = "not trading"
         # A few zeros before the first move are only a late start.
         begun = np.where(since - self.listed < self.periods_per_year / 3, since, self.listed)
         reasons[begun > first] = "too little history"

@@ -36,10 +36,11 @@ def walk_forward(
     minimum-variance portfolio, and its forecast is scored as well.
 
     An asset is admitted once it has a full window of history, and a closed market keeps its place.
-    After ten rows without a price it is suspended: a holding stays as it is, and the strategies
-    share out the rest. After a third of a year it is given up at its last value, though any later
-    return still counts. One whose price is flat for that long, or for most of a window, is named
-    in a warning and waits for a new window. No strategy sees a gap: see `shared_dates`.
+    After two weeks without a price (ten daily rows, or a monthly one) it is suspended: a holding
+    stays as it is, and the strategies share out the rest. After a third of a year it is given up
+    at its last value, though any later return still counts. One whose price is flat for that long,
+    or for most of a window, is named in a warning and waits for a new window. No strategy sees a
+    gap: see `shared_dates`.
 
     Parameters
     ----------

@@ -46,7 +46,6 @@ class Descent:
 
         # The bar appears only if training is slow enough to need one.
         for epoch in tqdm(range(epochs), "Training", unit="epoch", delay=3, leave=False):
-            steps_before = step
             for window in range(windows):
                 # Under linear costs a sound forecast may sit out a window, which teaches nothing.
                 if (gradient := model.gradient(window)) is None:
@@ -57,16 +56,10 @@ class Descent:
                         f"the gradient is not finite in window {window + 1} of epoch {epoch + 1}: "
                         "check init and the scale of X, or lower lr"
                     )
-            if step == steps_before:
-                advice = (
-                    "start from a forecast (init) that is large enough to trade"
-                    if step == 0
-                    else "training shrank the forecast until it stopped trading, so lower lr or "
-                    "epochs, or add a ridge"
-                )
+            if step == 0:
                 raise ValueError(
-                    f"the portfolio has zero variance in every window of epoch {epoch + 1}, so "
-                    f"there is no Sharpe ratio to train on: {advice}"
+                    "the portfolio has zero variance in every window, so there is no Sharpe ratio "
+                    "to train on: start from a forecast (init) that is large enough to trade"
                 )
             if epoch == 0 and not moments.any():
                 raise ValueError(

@@ -55,7 +55,8 @@ def train_decision(
     .. math:: \mathcal L(\theta) = -\frac{\text{mean net return}}{\text{s.d. of net return}}
               + \text{ridge}\,\lVert \theta - \theta_\text{toward} \rVert^2 .
 
-    The net returns are those that `backtest` reports with the same arguments.
+    The net returns are those that `backtest` reports with the same arguments. Under linear costs
+    a losing forecast may shrink until it no longer trades. It then stays as it is, and scores zero.
 
     For a linear forecast :math:`\theta` is the coefficients in units of 0.1%. That suits
     characteristics and a start of about unit size, so any that is far from it is rescaled. For a

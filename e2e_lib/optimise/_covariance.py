@@ -8,8 +8,7 @@ import numpy as np
 import pandas as pd
 
 from e2e_lib._inputs import Floats, in_order, is_data_array
-
-MAX_ASSETS = 5_000
+from e2e_lib._market import MAX_ASSETS
 
 
 def without_labels(cov: Any) -> tuple[np.ndarray, list[Any], Callable[[Floats], Any]]:

@@ -1,12 +1,11 @@
 """Floors and caps on weights: the one check that every optimiser makes of them."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from e2e_lib._inputs import Floats, in_order, is_data_array
+from e2e_lib._inputs import Floats, in_order
 
 SLACK = 1e-12  # ten caps of 0.1 do not add up to exactly 1
 
@@ -42,16 +41,9 @@ def check_reach(what: str, a: Floats, low: float, high: float, floor: Floats, ca
         raise ValueError(f"infeasible limits: {what} must be {bound}{wanted:.12g}, but {reason}")
 
 
-def labelled(value: Any) -> Any:
-    """A dict or a labelled DataArray of one axis as a Series, and anything else as it is."""
-    if is_data_array(value) and value.ndim == 1 and value.indexes:
-        return value.to_series()
-    return pd.Series(value) if isinstance(value, Mapping) else value
-
-
 def per_asset(name: str, limit: Any, assets: pd.Index) -> Floats:
     """A number, a sequence or a labelled limit as one number for each of `assets`."""
-    limit, array = in_order(name, labelled(limit), assets, spare=True), np.empty(len(assets))
+    limit, array = in_order(name, limit, assets, spare=True), np.empty(len(assets))
     try:
         array[:] = np.asarray(limit, dtype=np.float64)
     except (TypeError, ValueError):

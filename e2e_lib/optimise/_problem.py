@@ -7,8 +7,16 @@ import numpy as np
 import pandas as pd
 import scipy
 
-from e2e_lib._inputs import Floats, as_floats, checked_cost, finite_array, in_order, labels_of
-from e2e_lib.optimise._limits import check_reach, checked_limits, labelled
+from e2e_lib._inputs import (
+    Floats,
+    as_floats,
+    checked_cost,
+    finite_array,
+    in_order,
+    labelled,
+    labels_of,
+)
+from e2e_lib.optimise._limits import check_reach, checked_limits
 from e2e_lib.optimise._newton import Problem
 
 MAX_ROWS = 2_000  # factors plus constraints; the kernels hold a square matrix of them

@@ -9,7 +9,7 @@ import torch
 from scipy.linalg import lapack
 from tqdm.auto import tqdm
 
-from e2e_lib._inputs import Floats, as_floats, labels_of
+from e2e_lib._inputs import Floats, as_floats
 from e2e_lib.optimise.minimum_variance import EQUALITY
 
 MAX_CELLS = 100_000_000
@@ -256,7 +256,7 @@ def _checked_tensors(given: dict[str, Any]) -> tuple[list[torch.Tensor], tuple[i
 
 
 def _tensor(name: str, value: Any) -> torch.Tensor:
-    if labels_of(value) is not None:
+    if hasattr(value, "iloc"):
         raise ValueError(f"{name} has labels, but qp_layer matches by position: pass .to_numpy()")
     if not torch.is_tensor(value):
         single = getattr(value, "dtype", None) == np.float32  # its rounding must stay known

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numba
 import numpy as np
 
-from e2e_lib._inputs import Floats, finite_array, in_order, labels_of, positive
+from e2e_lib._inputs import Floats, finite_array, in_order, labelled, labels_of, positive
 
 COST, GAMMA, SIGMA = 5e-4, 20.0, 0.03
 
@@ -54,8 +54,9 @@ def mv_layer(mu: Any, w_prev: Any, kappa: Any, gamma: Any = GAMMA, sigma: Any = 
 def _matched(**given: Any) -> tuple[Any, Any]:
     """The arguments as checked arrays or tensors, and a pandas object to copy labels from."""
     # Labelled arguments follow the first of the largest, and unlabelled ones are in its order.
-    labelled = [value for value in given.values() if labels_of(value) is not None]
-    template: Any = max(labelled, key=np.ndim, default=None)
+    given = {name: labelled(value) for name, value in given.items()}
+    tables = [value for value in given.values() if labels_of(value) is not None]
+    template: Any = max(tables, key=np.ndim, default=None)
     for axis in range(-np.ndim(template), 0):
         for name, value in given.items():
             if labels_of(value) is not None and value.ndim >= -axis:

@@ -234,3 +234,11 @@ def test_under_any_closures_returns_compound_to_the_ratio_of_prices(tmp_path, cl
         got = read_returns(tmp_path / file, "prices")
         np.testing.assert_allclose((1 + got).prod(), prices.iloc[-1] / prices.iloc[0])
         assert got.count().tolist() == (prices.count() - 1).tolist()
+
+
+@pytest.mark.parametrize("case", [str.upper, str.lower])
+def test_crsp_follows_a_permno_through_a_new_ticker_to_its_delisting_return(read, case):
+    rows = [f"7,2020{m:02}28,{'OLD' if m < 4 else 'NEW'},11,-20.5,0.0{m}," for m in range(1, 7)]
+    text = "\n".join([case("PERMNO,date,TICKER,SHRCD,PRC,RET,DLRET"), *rows]) + "-0.5"
+    found = read(text, "returns")
+    assert found["Oak"].tolist() == pytest.approx([0.01, 0.02, 0.03, 0.04, 0.05, 1.06 * 0.5 - 1])

@@ -130,7 +130,7 @@ def test_files_are_joined_by_date_and_a_holiday_is_missing_not_zero(save):
 
 
 def test_files_that_do_not_belong_together_are_named(save):
-    with pytest.raises(ValueError, match=r"'Oak' is in both Oak and all"):
+    with pytest.raises(ValueError, match=r"'Oak' twice"):
         read_returns([save(DOWNLOADS["Yahoo"]), save(CLEAN, "all.csv")], "prices")
     monthly = save("Date,Close\n2024-01,10\n2024-02,11", "Elm.csv")
     with pytest.raises(ValueError, match=r"Elm has 12"):

@@ -1,19 +1,25 @@
+from itertools import permutations
+
 import numpy as np
 import pandas as pd
 import pytest
 import torch
+import xarray as xr
 from hypothesis import given
 from hypothesis import strategies as st
 
 from e2e_lib import (
     PortfolioLayer,
+    Strategy,
     backtest,
     char_panel,
+    drift,
     least_squares,
     mv_layer,
     rebalance,
     run,
     sharpe,
+    walk_forward,
 )
 from tests.learn.plain_loop import changing_market
 
@@ -192,3 +198,54 @@ def test_what_a_label_lacks_is_named():
         run(B, X, R, mask, policy=layers[mask.sum(axis=1).idxmin()])
     with pytest.raises(ValueError, match="one for each of 30 periods"):
         run(B, X, R, mask, policy=list(layers.values())[1:])
+
+
+MONTHS = pd.date_range("2010-01-31", periods=40, freq="ME")
+
+
+@pytest.mark.parametrize("rows", [MONTHS, MONTHS.to_period("M"), pd.RangeIndex(40)])
+@pytest.mark.parametrize("names", [list("abcdefgh"), list(range(8))])
+def test_dimensions_are_known_by_their_labels_in_any_order(rows, names):
+    X, R, tradeable = PANEL.values()
+    cube = xr.DataArray(X, {"t": rows, "n": names, "k": list("wxyz")})
+    table, right = pd.DataFrame(R, rows, names), backtest(B, **PANEL).net
+    long = cube.to_series().unstack("k").swaplevel()
+    for given_as in [long, *(cube.transpose(*order) for order in permutations("tnk"))]:
+        net = backtest(B, given_as, table, tradeable).net
+        assert net.index.equals(rows)
+        assert net.to_numpy() == pytest.approx(right)
+
+
+def test_other_ways_to_write_a_dated_panel_give_the_same_record():
+    X, R, tradeable = PANEL.values()
+    right, coords = backtest(B, **PANEL).net, {"t": MONTHS, "n": np.arange(10001, 10009)}
+    table, cube = xr.DataArray(R, coords), xr.DataArray(X, coords, ("t", "n", "k"))
+    frame, mask = table.to_pandas(), xr.DataArray(np.tile(tradeable, (40, 1)), coords)
+    for case in [
+        (cube, table.T, mask.T),
+        (xr.DataArray(X[::-1]), frame[::-1], tradeable),
+        (cube, frame.tz_localize("Asia/Tokyo"), mask.to_pandas().convert_dtypes()),
+        (X, frame.where(mask.to_pandas(), -99.99), tradeable),
+    ]:
+        assert backtest(B, *case).net.to_numpy() == pytest.approx(right)
+    assert sharpe(table.T).to_numpy() == pytest.approx(12**0.5 * R.mean(0) / R.std(0))
+
+
+def test_layers_are_matched_to_each_other_and_to_their_keys_when_returns_have_no_labels():
+    variances = pd.Series(np.arange(1, 9) * 1e-4, list("abcdefgh"))
+    alike = [PortfolioLayer(None, variances * (1 + t)) for t in range(40)]
+    jumbled = {t: PortfolioLayer(None, variances[::-1] * (1 + t)) for t in range(39, 0, -1)}
+    found = backtest(B, **PANEL, policy=jumbled | {0: alike[0]})
+    assert found.weights == pytest.approx(backtest(B, **PANEL, policy=alike).weights)
+
+
+@pytest.mark.parametrize("form", [pd.Series.to_dict, xr.DataArray])
+def test_dicts_and_data_arrays_are_matched_by_label_as_a_series_is(form):
+    mu, held = pd.Series({"a": 0.002, "b": 0.0}), form(pd.Series({"b": 1.0, "a": 0.0}))
+    layer = PortfolioLayer(None, pd.Series({"b": 0.002, "a": 0.001}))
+    assert layer(form(mu)).to_dict() == pytest.approx({"a": 0.1, "b": 0})
+    assert mv_layer(form(mu), held, 0.001).to_dict() == pytest.approx({"a": 0.1, "b": 0.1})
+    returns = pd.DataFrame({"a": [0.01, -0.02, 0.03], "b": [-0.01, 0.04, 0.02]})
+    assert drift(held, xr.DataArray(returns))[0] == pytest.approx(returns["b"].to_numpy())
+    result = walk_forward(returns, {"b": Strategy(lambda history, _: held)}, window=1)
+    assert result.gross["b"].tolist() == pytest.approx([0.04, 0.02])

@@ -352,3 +352,67 @@ def test_later_years_can_be_scored_alone():
     later = result.since("2003").summary().loc["sample"]
     assert later["Net Sharpe"] == pytest.approx(sharpe(result.net.loc["2003":, "sample"]))
     assert later["Turnover"] == pytest.approx(result.turnover.loc["2003":, "sample"][1:].mean())
+
+
+def test_a_monthly_delisting_is_not_bought_and_does_not_hold_back_the_others_history():
+    returns, last_seen = market(80, "ME"), {}
+    returns.iloc[70:, 0] = np.nan
+
+    def spy(history, held):
+        last_seen[held.name] = history.index[-1], list(held.index)
+        return held
+
+    walk_forward(returns, {"spy": Strategy(spy)})
+    for row in range(71, 80):
+        assert last_seen[returns.index[row]] == (returns.index[row - 1], ["B", "C"])
+
+
+def test_an_asset_that_has_lost_everything_is_never_bought_again():
+    returns = market()
+    returns.iloc[270, 0], returns.iloc[271:, 0] = -1, np.nan
+    result = walk_forward(returns, EQUAL | {"filter": forecast_covariance})
+    assert result.weights["equal"].iloc[1].tolist() == [0, 0.5, 0.5]
+    assert result.weights["filter"].iloc[1]["A"] == 0
+
+
+def test_limits_are_on_the_whole_portfolio_while_part_of_it_is_suspended():
+    returns = market()
+    returns.iloc[255:290, 0] = np.nan
+    floored = walk_forward(returns, SAMPLE, lower=0.15).weights["sample"].iloc[1]
+    capped = walk_forward(returns, SAMPLE, upper=0.4).weights["sample"].iloc[1]
+    assert (floored["C"], capped["B"], capped.sum()) == pytest.approx((0.15, 0.4, 1))
+
+
+def test_daily_returns_joined_across_time_zones_are_refused():
+    zones = {"A": "Asia/Tokyo", "B": "America/New_York"}
+    parts = [market()[name].tz_localize(zone).tz_convert("UTC") for name, zone in zones.items()]
+    with pytest.raises(ValueError, match="different times of day"):
+        walk_forward(pd.concat(parts, axis=1, sort=True), EQUAL)
+
+
+def test_the_filter_sees_a_window_that_was_edited_in_place():
+    def doubled(window):
+        window *= 2
+        return forecast_covariance(window)
+
+    rivals = {"in place": doubled, "copied": lambda window: forecast_covariance(2 * window)}
+    scores = walk_forward(market(), rivals).log_likelihood
+    assert scores["in place"].to_numpy() == pytest.approx(scores["copied"].to_numpy())
+
+
+def test_since_takes_a_date_in_any_form():
+    result = walk_forward(market().tz_localize("Asia/Tokyo"), EQUAL)
+    for start in ("2002-02", pd.Timestamp("2002-02-01"), pd.Period("2002-02")):
+        assert result.since(start).net.index[0] == pd.Timestamp("2002-02-01", tz="Asia/Tokyo")
+    with pytest.raises(ValueError, match="fewer than two periods from 2030"):
+        result.since("2030")
+
+
+def test_a_fall_to_a_hundredth_is_a_slip_of_units_unless_the_asset_delists():
+    returns = market()
+    returns.iloc[270, 0] = -0.99
+    for table in (returns, returns[:271]):
+        with pytest.raises(ValueError, match=r"'A' on 2002-01-14 is 0\.01 times"):
+            walk_forward(table, EQUAL)
+    returns.iloc[271:, 0] = np.nan
+    assert walk_forward(returns, EQUAL).gross["equal"].min() == pytest.approx(-0.33, abs=0.04)

@@ -160,7 +160,7 @@ def test_early_stopping_makes_the_chapters_choices_and_refits():
         ({"toward": [1, 2]}, "toward must have shape"),
         ({"init": network(), "toward": START}, "same architecture"),
         ({"init": START[:3]}, "init must have shape"),
-        ({"init": np.zeros(4)}, "zero variance in every window of epoch 1"),
+        ({"init": np.zeros(4)}, "zero variance in every window"),
         ({"init": Linear(np.zeros(4))}, "zero variance"),
         ({"init": Linear(START * np.nan)}, "must be finite"),
         ({"init": torch.nn.Identity()}, "no trainable parameter"),
@@ -210,3 +210,11 @@ def test_a_start_of_any_size_is_trained(size):
     fit, usual = (train_decision(**panel, init=[b, 0, 0, 0]) for b in (size, 1e-3))
     assert fit / size == pytest.approx(usual / 1e-3, rel=1e-4)
     assert fit.argmax() == 1
+
+
+def test_a_forecast_that_shrinks_until_it_stops_trading_is_returned():
+    policy, panel = layer(cost=0.002), PANEL | {"X": PANEL["X"][..., 1:2]}
+    settings = dict(policy=policy, window=10, lr=0.3, ridge=100, toward=[0.0], epochs=10)
+    training = train_decision(**panel, init=[0.003], **settings, learning_curve=True)
+    assert not backtest(training.fit, **panel, policy=policy).weights.any()
+    assert training.curve["training"].iloc[-1] == 0 != training.curve["training"].iloc[0]
