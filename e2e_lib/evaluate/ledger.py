@@ -17,6 +17,13 @@ class Backtest(NamedTuple):
         Returns before and after costs.
     turnover : shape (trades,)
         Purchases plus sales. The first trade buys from cash.
+
+    Examples
+    --------
+    >>> from e2e_lib import backtest, char_panel
+    >>> record = backtest([0, 0.0008, 0, 0], **char_panel(T=30, N=10))
+    >>> bool(np.allclose(record.gross - record.net, 5e-4 * record.turnover))
+    True
     """
 
     weights: Any
