@@ -9,6 +9,15 @@ import pytest
 from e2e_lib.course.site import sources
 
 PAGES = [p for p in sources.notebook_names() if "\nPRICE_FILE = " in sources.source_text(p)]
+WATCH_THE_FILE = """
+import sys
+
+@sys.addaudithook
+def watch(event, arguments):
+    if event == "open" and str(arguments[0]).endswith("prices.csv"):
+        print("opened the prices")
+
+"""
 
 
 def invented_prices():
@@ -36,5 +45,4 @@ def test_a_notebook_runs_on_a_file_with_gaps(page, tmp_path, run_script):
     code = "\n".join(c.source for c, solution in cells if c.cell_type == "code" and not solution)
     code, changed = re.subn(r"^PRICE_FILE = None", 'PRICE_FILE = "prices.csv"', code, flags=re.M)
     assert changed == 1
-    # Results that left the text's behind show that the file was used.
-    assert "the text" in run_script(code)
+    assert "opened the prices" in run_script(WATCH_THE_FILE + code)
