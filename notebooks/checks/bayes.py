@@ -11,6 +11,7 @@ from e2e_lib.course.grader import Choice, Function
 
 
 def _grid_cases() -> Iterator[tuple[Floats, Floats, float]]:
+    yield np.array([-5.0, -4.0, -3.0]), np.array([0.01, -0.03]), 3.0
     rng = np.random.default_rng(0)
     for points, days, nu, scale in [(41, 5, 3.0, 0.02), (80, 20, 6.0, 0.005), (61, 12, 4.0, 0.015)]:
         yield np.linspace(-6.5, -2.5, points), scale * rng.standard_t(nu, size=days), nu
@@ -30,6 +31,7 @@ def _normal_posterior(grid: Floats, returns: Floats, nu: float) -> Floats:
 
 
 def _chain_cases() -> Iterator[tuple[Floats]]:
+    yield (np.array([[1.0, 2.0, 3.0], [2.0, 4.0, 6.0]]),)
     rng = np.random.default_rng(1)
     for chains, draws, gap in [(4, 50, 0.0), (3, 20, 2.0), (2, 200, 0.5)]:
         yield (3 * rng.normal(size=(chains, draws)) + gap * np.arange(chains)[:, None],)

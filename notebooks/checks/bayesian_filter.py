@@ -10,6 +10,7 @@ from e2e_lib.course.grader import Choice, Function
 
 
 def _filter_cases() -> Iterator[tuple[Floats, float, float, Floats]]:
+    yield np.array([[1.0, 2.0], [3.0, -1.0]]), 0.5, 2.0, np.eye(2)
     rng = np.random.default_rng(0)
     for days, assets, delta, n0 in [(12, 3, 0.9, 4.0), (3, 5, 0.7, 2.0), (40, 2, 0.97, 10.0)]:
         yield rng.normal(size=(days, assets)), delta, n0, np.diag(rng.uniform(1, 3, assets))

@@ -18,8 +18,10 @@ def _variances(size: int, step: float, power: float = 2, extra: int = 0) -> Floa
 
 
 def _block_cases() -> Iterator[tuple[Floats, np.ndarray]]:
+    R = [[1, 0.8, 0.1, 0.2], [0.8, 1, 0.3, 0.6], [0.1, 0.3, 1, 0.5], [0.2, 0.6, 0.5, 1]]
+    yield np.array(R), np.array([0, 0, 1, 1])
     rng = np.random.default_rng(0)
-    for labels in ([0, 0, 1, 1, 1], [2, 0, 1, 0, 2, 1, 0], [0, 0, 0]):
+    for labels in ([0, 0, 1, 1, 1], [2, 0, 1, 0, 2, 1, 0], [0, 0, 0, 0, 0]):
         returns = rng.normal(size=(len(labels), 12)) + rng.normal(size=12)
         yield np.asarray(np.corrcoef(returns)), np.array(labels)
 

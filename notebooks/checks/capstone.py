@@ -11,7 +11,10 @@ from e2e_lib.course.grader import Choice, Function
 
 def _histories() -> list[tuple[Floats, int]]:
     rng = np.random.default_rng(0)
-    return [(rng.normal(0.01, 0.08, (40, names)), t) for names, t in [(3, 13), (5, 25), (2, 38)]]
+    drawn = [(rng.normal(0.01, 0.08, (40, names)), t) for names, t in [(3, 13), (5, 25), (2, 38)]]
+    by_hand = np.zeros((14, 2))
+    by_hand[:2, 0], by_hand[-4:, 0], by_hand[5, 1] = [0.3, 0.1], [0, 1, 0.5, -0.2], -0.1
+    return [(by_hand, 13), *drawn]
 
 
 def _price_change(start: int, end: int) -> Callable[[Floats, int], Floats]:

@@ -11,7 +11,8 @@ from e2e_lib.course.grader import Choice, Function
 
 def _walk_cases() -> list[tuple[Floats, Floats]]:
     rng = np.random.default_rng(0)
-    return [(rng.normal(size=n) / 2, rng.normal(size=n * (n - 1) // 2)) for n in (2, 4, 5)]
+    drawn = [(rng.normal(size=n) / 2, rng.normal(size=n * (n - 1) // 2)) for n in (4, 5)]
+    return [(np.array([0.0, 1.0]), np.array([2.0])), (np.zeros(4), np.arange(1.0, 7)), *drawn]
 
 
 def _factor(diagonal: Floats, below: Floats) -> Floats:
@@ -31,8 +32,8 @@ def _sum_of_shocks(factor: Floats) -> Floats:
 
 def _likelihood_cases() -> list[tuple[Floats, Floats, int]]:
     rng = np.random.default_rng(1)
-    cases = []
-    for (log_diagonal, below), n in zip(_walk_cases(), (8, 30, 12), strict=True):
+    cases = [(np.array([[2.0, 0.0], [1.0, 1.0]]), np.array([[8.0, 2.0], [2.0, 3.0]]), 3)]
+    for (log_diagonal, below), n in zip(_walk_cases()[-2:], (30, 12), strict=True):
         days = rng.normal(size=(n, len(log_diagonal)))
         cases.append((_factor(np.exp(log_diagonal), below), days.T @ days, n))
     return cases

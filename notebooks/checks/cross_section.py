@@ -116,6 +116,13 @@ EXERCISES = {
                 missed_by=lambda: [-1.0],
             ),
             Goal(
+                "the net Sharpe ratio",
+                _net_sharpe,
+                at_least=0,
+                hint="These coefficients lose money. Is the loss minus the Sharpe ratio?",
+                missed_by=lambda: -_regression(),
+            ),
+            Goal(
                 "the net Sharpe ratio's shortfall from the best",
                 lambda b: _best_net_sharpe() - _net_sharpe(b),
                 at_most=0.005,

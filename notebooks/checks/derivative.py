@@ -18,6 +18,7 @@ def _covariance(rng: np.random.Generator, size: int) -> Floats:
 
 
 def _gamma_cases() -> Iterator[tuple[Any, ...]]:
+    yield np.diag([1.0, 3.0]), np.array([0.5, 0.1]), np.ones((1, 2)), np.ones(1), 2.0
     rng = np.random.default_rng(0)
     for size, equalities, gamma in ((3, 1, 20.0), (5, 2, 5.0), (8, 3, 50.0)):
         A = np.vstack([np.ones(size), rng.normal(size=(equalities - 1, size))])
@@ -33,6 +34,10 @@ def _unconstrained(Sigma: Floats, mu: Floats, A: Floats, b: Floats, gamma: float
     return -qp_layer(gamma * Sigma, mu, A, b).numpy() / gamma
 
 
+def _without_A(Sigma: Floats, mu: Floats, A: Floats, b: Floats, gamma: float) -> Floats:
+    return -np.linalg.solve(Sigma, mu) / gamma**2
+
+
 def _keeping_b(Sigma: Floats, mu: Floats, A: Floats, b: Floats, gamma: float) -> Floats:
     w = qp_layer(gamma * Sigma, mu, A, b).numpy()
     return qp_layer(gamma * Sigma, -Sigma @ w, A, b).numpy()
@@ -43,6 +48,7 @@ def _capped(Q: Floats, mu: Floats, cap: float) -> Floats:
 
 
 def _kink_cases() -> Iterator[tuple[Any, ...]]:
+    yield np.array([[2.0, 1.0], [1.0, 2.0]]), np.array([0.5, 0.75]), 0.3, np.array([0.1, 0.3])
     rng = np.random.default_rng(1)
     for size in (3, 4, 5, 6, 6, 8):
         Q, cap = 20 * _covariance(rng, size), 0.3
@@ -67,10 +73,8 @@ def _first_cap_reached(Q: Floats, mu: Floats, cap: float, w: Floats, all_move: b
 
 
 def _function_cases() -> Iterator[tuple[Any, ...]]:
-    by_hand = [0.5, 0.25], [1.0], np.diag([1.0, 3.0]), [[1.0, 1.0]]
-    drawn = ((mu, b, gamma * Sigma, A) for Sigma, mu, A, b, gamma in _gamma_cases())
-    for case in (by_hand, *drawn):
-        yield tuple(torch.tensor(x, dtype=torch.float64) for x in case)
+    for Sigma, mu, A, b, gamma in _gamma_cases():
+        yield tuple(map(torch.tensor, (mu, b, gamma * Sigma, A)))
 
 
 def _optimum(mu: Any, b: Any, Q: Any, A: Any) -> torch.Tensor:
@@ -94,6 +98,7 @@ EXERCISES = {
                 lambda *case: case[-1] * _by_differences(*case)
             ),
             "That is the answer without constraints: your trade breaks Aw = b.": _unconstrained,
+            "A and b play no part in your answer. The weights must keep to Aw = b.": _without_A,
             "b does not change with gamma, so it has no place in the second solve.": _keeping_b,
         },
         tolerance=1e-5,

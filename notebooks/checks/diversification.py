@@ -14,6 +14,7 @@ PROMISED, TRUE = (DAYS - ASSETS) / (DAYS - 1), (DAYS - 2) / (DAYS - ASSETS - 1)
 
 
 def _portfolios() -> Iterator[tuple[Floats, Floats]]:
+    yield np.array([0.25, 0.75]), np.array([[4.0, 1.0], [1.0, 2.0]])
     rng = np.random.default_rng(0)
     for size in (2, 4, 9):
         returns = 0.01 * (rng.normal(size=(40, size)) + rng.normal(size=(40, 1)))
@@ -65,10 +66,15 @@ EXERCISES = {
     "promise": Number(
         expected=lambda: TRUE / PROMISED,
         mistakes={
+            "That is about the average of the ratios. Average each variance, and then divide.": (
+                lambda: TRUE / PROMISED * (DAYS - ASSETS) / (DAYS - ASSETS - 2)
+            ),
             "The ratio is upside down.": lambda: PROMISED / TRUE,
             "That is too small by about a square root. Compare variances, not volatilities, and "
             "take both at the estimated weights.": lambda: np.sqrt(TRUE / PROMISED),
         },
         tolerance=0.05,
+        steps="A block's promise is w'Sw, and its true variance is w'w. Average each over a "
+        "thousand blocks or more, and then divide.",
     ),
 }

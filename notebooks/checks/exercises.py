@@ -57,10 +57,11 @@ def _excess_by_half(b: Floats) -> Floats:
 
 def _penalty_cases() -> list[tuple]:
     rng = np.random.default_rng(1)
-    return [
+    drawn = [
         (rng.normal(0.002, 0.01, 12), *rng.normal(size=(2, k)), strength)
         for k, strength in [(2, 0.1), (5, 0.03), (20, 0.01)]
     ]
+    return [(np.array([0.01, 0.02, 0.03]), np.array([4.0, 5.0]), np.ones(2), 0.1), *drawn]
 
 
 def _penalised(
@@ -92,11 +93,13 @@ def _tuning_scores() -> pd.DataFrame:
                 options: dict[str, Any] = {"init": least_squares, "window": 60, name: value}
                 fit = partial(train_decision, **options)
                 first, refitted = fit(**early), fit(**train)
+                tested = run(refitted, **test)
                 rows[name, pair, value] = {
                     "training": run(first, **early)["net"],
                     "validation": run(first, **late)["net"],
                     "seen": run(refitted, **late)["net"],
-                    "test": run(refitted, **test)["net"],
+                    "test": tested["net"],
+                    "test, gross": tested["gross"],
                     "test, no refit": run(first, **test)["net"],
                 }
     return pd.DataFrame(rows).T
@@ -118,7 +121,8 @@ def _epochs_chosen(by: str = "validation", least: int = 0) -> Floats:
 
 def _derivative_cases() -> list[tuple]:
     rng = np.random.default_rng(2)
-    cases = []
+    Sigma, X = np.array([[2.0, 1.0], [1.0, 1.0]]), np.array([[1.0], [3.0]])
+    cases = [(Sigma, 2, X, np.array([1.0, -2.0]))]
     for n, k, gamma in [(3, 2, 20), (5, 3, 4), (4, 4, 10)]:
         root = rng.normal(0, 0.2, (n, 2 * n))
         cases.append((root @ root.T, gamma, rng.normal(size=(n, k)), rng.normal(size=n)))
@@ -174,6 +178,8 @@ EXERCISES = {
             "Five basis points are 0.05%, not 0.5%.": partial(_share_closed, kappa=10 * COST),
         },
         tolerance=4e-3,
+        steps="Put a previous weight of 0 and a target of 1 into the rule of Exercise 22.1, "
+        "with every setting as a decimal.",
     ),
     "22.3": Number(
         expected=_effect_of_tripling,
@@ -187,9 +193,11 @@ EXERCISES = {
                 lambda: _effect_of_tripling() / [1, 1, 3]
             ),
         },
+        steps="The rule is linear. Follow the factor of 3 through the weights, the trades, the "
+        "costs, and then the mean and standard deviation of the returns.",
     ),
     "22.4": Function(
-        cases=lambda: [(np.random.default_rng(k).normal(size=k),) for k in (2, 4, 6)],
+        cases=lambda: [(np.random.default_rng(k).normal(size=k).round(1),) for k in (2, 4, 6)],
         expected=lambda b: (_excess_by_half(b).mean(), _excess_by_half(b)[0]),
         parts=("over all names", "over tradeable names"),
         mistakes={
@@ -264,11 +272,14 @@ EXERCISES = {
             "The choice is right, but the final fit leaves out the last 60 periods.": partial(
                 _ridge_scores, report="test, no refit"
             ),
+            "Those are before costs.": partial(_ridge_scores, report="test, gross"),
             "Those are the winners' validation scores, not their test scores.": partial(
                 _ridge_scores, report="validation"
             ),
         },
         tolerance=4e-3,
+        steps="Go over each step: `init=least_squares` and `window=60` in every fit; candidates "
+        "on periods 0 to 239; the choice on 240 to 299; a new fit on all 300.",
     ),
     "22.7 stopping": Number(
         expected=_epochs_chosen,
@@ -276,8 +287,13 @@ EXERCISES = {
             _ON_TEST: partial(_epochs_chosen, by="test"),
             _ON_TRAINING: partial(_epochs_chosen, by="training"),
             _ON_ALL: partial(_epochs_chosen, by="seen"),
+            "Those are places in `EPOCHS`. Give the numbers of epochs.": (
+                lambda: np.searchsorted(_SETTINGS["epochs"], _epochs_chosen())
+            ),
             "No training at all must be a candidate.": partial(_epochs_chosen, least=1),
         },
+        steps="Go over each step: `init=least_squares`, `window=60` and no ridge; candidates on "
+        "periods 0 to 239; the best net ratio on 240 to 299.",
     ),
     "22.8": Function(
         cases=_derivative_cases,

@@ -7,6 +7,8 @@ import numpy as np
 from e2e_lib._inputs import Floats
 from e2e_lib.course.grader import Function
 
+_ROUNDED_CONSTANTS = 5e-3  # admits 7.2 for √52 and 0.8 for √(2/π)
+
 
 def _by_portfolio(cost: float, phi: float, N: int, sigma: float) -> float:
     """A year's costs over a year's volatility, for weights of unit variance."""
@@ -48,6 +50,7 @@ EXERCISES = {
                 lambda cost, phi, N, sigma: _by_portfolio(cost, phi, N, sigma) * np.sqrt(np.pi / 2)
             ),
         },
+        tolerance=_ROUNDED_CONSTANTS,
     ),
     "correlated": Function(
         cases=_markets,
@@ -65,5 +68,6 @@ EXERCISES = {
                 lambda b, truth, C, N, sigma: _by_whitening(b, truth, C, N, sigma) / np.sqrt(52)
             ),
         },
+        tolerance=_ROUNDED_CONSTANTS,
     ),
 }

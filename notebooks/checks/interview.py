@@ -17,8 +17,8 @@ _EQUALITY = 5  # DAQP's code for a constraint that always binds
 def _regret_cases() -> list[tuple]:
     rng = np.random.default_rng(1)
     return [
-        (*rng.normal(0, 0.002, (2, n)), np.arange(n) % 3 > 0, gamma, sigma)
-        for n, gamma, sigma in [(3, 20, 0.03), (7, 5, 0.02), (12, 50, 0.05)]
+        (*rng.normal(0, 0.002, (2, n)).round(3), np.arange(n) % 3 > 0, gamma, sigma)
+        for n, gamma, sigma in [(3, 20, 0.05), (7, 5, 0.02), (12, 50, 0.03)]
     ]
 
 
@@ -34,16 +34,19 @@ def _lost_utility(
 
 def _policy_cases() -> list[tuple]:
     rng = np.random.default_rng(2)
-    return [
+    drawn = [
         (rng.normal(size=k), rng.normal(3, 2, (n, k)), rng.dirichlet(np.ones(n)))
         for n, k in [(5, 2), (8, 3), (20, 4)]
     ]
+    x = np.array([[1.0, 8.0], [3.0, 2.0]])
+    return [(np.array([0.3, 0.1]), x, np.array([0.25, 0.75])), *drawn]
 
 
 def _trading_cases() -> list[tuple]:
     rng = np.random.default_rng(3)
     paths = [rng.normal(0, 0.1, shape).cumsum(axis=0) for shape in [(6, 3), (9, 4), (12, 2)]]
-    return [(W, 0.02 * np.sign(W) + rng.normal(0, 0.01, W.shape)) for W in paths]
+    drawn = [(W, 0.02 * np.sign(W) + rng.normal(0, 0.01, W.shape)) for W in paths]
+    return [(np.array([[0.5, -0.5], [1.0, 0.5]]), np.array([[0.02, -0.04], [0.01, 0.06]])), *drawn]
 
 
 def _cost_that_erases_profit(W: Floats, R: Floats) -> float:
@@ -65,7 +68,8 @@ def _sharpe_fitted_to_noise() -> float:
 def _kkt_cases() -> list[tuple]:
     """Problems whose solution holds none, one and two names at their caps."""
     rng = np.random.default_rng(5)
-    cases = []
+    h, w = np.array([0.4]), np.array([0.4, 0.3, 0.3])
+    cases = [(np.diag([1.0, 1.0, 3.0]), np.ones((1, 3)), np.eye(3)[:1], h, w)]
     for n, m, capped in [(4, 1, 0), (5, 1, 1), (7, 2, 2)]:
         root, w = rng.normal(size=(n, n)), rng.normal(size=n)
         A = np.vstack([np.ones(n), rng.normal(size=(m - 1, n))])
@@ -100,6 +104,11 @@ EXERCISES = {
         mistakes={
             "You count errors on names that cannot be held. What is their weight?": (
                 lambda forecast, mu, mask, *risk: _lost_utility(forecast, mu, mask | True, *risk)
+            ),
+            "Your yardstick holds names that the desk cannot trade.": (
+                lambda forecast, mu, mask, *risk: _lost_utility(
+                    forecast * mask, mu, mask | True, *risk
+                )
             ),
             "A factor of 2 is lost. Look again at the risk term of the utility.": (
                 lambda *case: 2 * _lost_utility(*case)
@@ -162,11 +171,20 @@ EXERCISES = {
             "That is the luck of one strategy. The fit may combine all of them.": (
                 lambda: _sharpe_fitted_to_noise() / np.sqrt(20)
             ),
+            "That is about the best single strategy. The fit may combine all of them.": (
+                lambda: np.sqrt(2 * np.log(20) * 52 / 300)
+            ),
+            "That is what it will earn on new weeks. It reports on those that it was fitted to.": (
+                lambda: 0
+            ),
+            "That is the squared ratio.": lambda: 20 * 52 / 300,
             "You add the Sharpe ratios. For uncorrelated strategies, what adds?": (
                 lambda: _sharpe_fitted_to_noise() * np.sqrt(20)
             ),
         },
         tolerance=0.07,  # admits the first-order rule of thumb as well as a simulation
+        steps="Find the typical weekly Sharpe ratio of one strategy by luck, combine 20 such, "
+        "and annualise over 52 weeks. A simulation will do too.",
     ),
     "22.6": Function(
         cases=_kkt_cases,

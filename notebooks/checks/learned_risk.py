@@ -142,7 +142,8 @@ EXERCISES = {
                 lambda answer: _hedging_loss(*map(float, answer)) - _least_hedging_loss(),
                 at_most=0.001,
                 hint="Has training converged? Is the newest day weighted most, and is the "
-                "logarithm taken for each stock and month before averaging?",
+                "logarithm taken for each stock and month before averaging? Does a shrinkage of "
+                "zero leave your EWMA as it is?",
                 missed_by=lambda: (55, 0.5),
             ),
         ]

@@ -15,6 +15,8 @@ from e2e_lib.course.grader.answers import UnreadableError
 
 
 def _panels() -> Iterator[tuple[Any, ...]]:
+    X, R = np.array([[[1.0], [2.0]], [[1.0], [0.0]]]), np.array([[0.1, 0.2], [0.3, -0.1]])
+    yield X, R, np.diag([1.0, 2.0]), np.diag([1.0, 4.0]), 2.0
     rng = np.random.default_rng(0)
     for T, N, K, gamma in ((30, 4, 2, 20.0), (50, 6, 3, 5.0), (20, 5, 2, 50.0)):
         Sigma, V = (np.cov(rng.normal(0, 0.03, (N, 4 * N))) for _ in range(2))
@@ -30,6 +32,7 @@ def _by_search(X: Floats, R: Floats, Sigma: Floats, V: Floats, gamma: float) -> 
 
 
 def _picks() -> Iterator[tuple[Floats, Floats, int]]:
+    yield np.array([0.02, 0.03, -0.01]), np.array([0.0, 0.04, 0.05]), 1
     rng = np.random.default_rng(0)
     for size, k in ((5, 2), (8, 3), (9, 4), (7, 1)):
         yield rng.normal(0, 0.02, size), rng.normal(0, 0.03, size), k
@@ -98,7 +101,8 @@ EXERCISES = {
                 "the net Sharpe ratio on fresh weeks",
                 lambda model: _traded(model, *_fresh_weeks())["net"],
                 at_least=1.8,
-                hint="Even the true expected returns fall short here. Does your loss see risk?",
+                hint="Has it trained? Even the true expected returns fall short here, so does "
+                "your loss see risk?",
                 missed_by=_Formula,
             ),
         ]
@@ -113,7 +117,7 @@ EXERCISES = {
             "Sigma and V have changed places.": (
                 lambda X, R, Sigma, V, gamma: _by_search(X, R, V, Sigma, gamma)
             ),
-            "A factor of gamma is lost: it is in J, and in the objective too.": (
+            "A factor of gamma is lost: it is in the weights, and in the objective too.": (
                 lambda X, R, Sigma, V, gamma: gamma * _by_search(X, R, Sigma, V, gamma)
             ),
             "Differentiating the quadratic term cancels its factor of one half.": (

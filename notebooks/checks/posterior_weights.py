@@ -7,6 +7,8 @@ import numpy as np
 from e2e_lib._inputs import Floats
 from e2e_lib.course.grader import Choice, Function
 
+_TWO_DRAWS = np.array([np.diag([1.0, 1.0]), np.diag([1.0, 9.0])])
+
 
 def _draws(size: int) -> Floats:
     rng = np.random.default_rng(size)
@@ -50,11 +52,11 @@ EXERCISES = {
                 partial(_interval, days=252**2)
             ),
         },
-        tolerance=5e-3,
+        tolerance=0.015,  # admits any rule for a percentile of 400 draws
     ),
     "regret": Function(
         numpy_suffices=True,
-        cases=lambda: [(_draws(n)[:5],) for n in (3, 4, 6)],
+        cases=lambda: [(_TWO_DRAWS,), *((_draws(n)[:5],) for n in (3, 4, 6))],
         expected=_excess,
         mistakes={
             "Your yardstick changes portfolio with each draw, which no investor can do.": (

@@ -39,6 +39,8 @@ def _on_holdings(alpha: float, held: float, *rest: float) -> float:
 
 
 def _backward_cases() -> Iterator[tuple[Any, ...]]:
+    M, q = np.array([[1.0, 2.0, 1.0]]), np.array([1.0, 2.0, 4.0])
+    yield np.array([3.0, 1.0, 2.0]), M, np.eye(1), q, np.array([True, True, False])
     rng = np.random.default_rng(0)
     for N, factors, equalities in ((6, 1, 1), (9, 3, 1), (12, 2, 3)):
         M = rng.normal(size=(factors + equalities, N))

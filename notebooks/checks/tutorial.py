@@ -16,10 +16,11 @@ from e2e_lib.evaluate.backtest import run
 def rule_cases() -> list[tuple]:
     """Forecasts and holdings, with costs from the Quant Book's to ones that outweigh risk."""
     rng = np.random.default_rng(1)
-    return [
+    drawn = [
         (rng.normal(0, 0.001, n), rng.normal(0, 0.05, n), kappa, gamma, sigma)
         for n, kappa, gamma, sigma in [(3, 0.01, 20, 0.03), (5, 5e-4, 20, 0.03), (4, 0.02, 5, 0.04)]
     ]
+    return [(np.array([0.02, -0.01]), np.array([0.2, 0.5]), 0.03, 4, 0.1), *drawn]
 
 
 def _rule_cases_of_any_shape() -> list[tuple]:
@@ -43,12 +44,18 @@ def _smoothing_step(mu_t: Floats, w_prev: Floats, kept: float) -> Floats:
     return kept * np.asarray(w_prev) + (1 - kept) * np.asarray(mu_t) / 0.018
 
 
+def _halving_step(mu_t: Floats, w_prev: Floats) -> Floats:
+    """a function that returns mu_t + w_prev / 2"""
+    return np.asarray(mu_t) + np.asarray(w_prev) / 2
+
+
 def _roll_cases() -> list[tuple]:
     rng = np.random.default_rng(2)
-    return [
+    drawn = [
         (partial(_smoothing_step, kept=kept), rng.normal(0, 0.001, shape))
         for kept, shape in [(0.5, (5, 3)), (0.05, (8, 2)), (0.75, (6, 4, 2))]
     ]
+    return [(_halving_step, np.array([[4.0, 8.0], [1.0, 0.0], [2.0, -1.0]])), *drawn]
 
 
 def _rolled(step: Callable, mu: Floats, start: Floats | float = 0.0) -> Floats:
@@ -59,7 +66,8 @@ def _rolled(step: Callable, mu: Floats, start: Floats | float = 0.0) -> Floats:
 
 def _score_cases() -> list[tuple]:
     rng = np.random.default_rng(3)
-    cases = []
+    W = np.array([[1.0, -1.0], [0.5, 1.0], [1.0, 2.0]])
+    cases = [(W, np.array([[0.1, -0.1], [0.2, 0.0], [0.1, 0.1]]), 0.01)]
     for shape, cost in [((8, 3), 0.01), ((12, 5), 5e-4), ((20, 4), 0.004)]:
         W = rng.normal(0, 0.1, shape).cumsum(axis=0)
         cases.append((W, 0.01 * np.sign(W) + rng.normal(0, 0.03, shape), cost))
@@ -90,8 +98,8 @@ def _loss_cases() -> list[tuple]:
     rng = np.random.default_rng(4)
     cases = []
     for W, R, cost in _score_cases():
-        Z = np.stack([W, rng.normal(0, 0.05, W.shape)], axis=-1)
-        cases.append((*map(torch.tensor, (rng.uniform(0.5, 1.5, 2), Z, R)), cost))
+        Z = np.stack([W, rng.normal(0, 0.05, W.shape).round(2)], axis=-1)
+        cases.append((*map(torch.tensor, (rng.uniform(0.5, 1.5, 2).round(1), Z, R)), cost))
     return cases
 
 
@@ -110,6 +118,14 @@ def _detaching_costs(
 ) -> torch.Tensor:
     W = Z @ theta
     net = (W * R - cost * W.detach().diff(dim=0, prepend=0 * R[:1]).abs()).sum(dim=1)
+    return -net.mean() / net.std()
+
+
+def _signed_costs(
+    theta: torch.Tensor, Z: torch.Tensor, R: torch.Tensor, cost: float
+) -> torch.Tensor:
+    W = Z @ theta
+    net = (W * R - cost * W.diff(dim=0, prepend=0 * R[:1])).sum(dim=1)
     return -net.mean() / net.std()
 
 
@@ -150,6 +166,15 @@ def _adam_by_hand(
         gradient = (up - down) / 2e-5 + (0 if clears else gradient)
         mean, square = 0.9 * mean + 0.1 * gradient, 0.999 * square + 0.001 * gradient**2
         theta -= lr * mean / (1 - 0.9**age) / (np.sqrt(square / (1 - 0.999**age)) + 1e-8)
+    return theta
+
+
+def _plain_descent(
+    loss: Callable, windows: list[tuple], start: Floats, epochs: int, lr: float
+) -> torch.Tensor:
+    theta = torch.tensor(start, requires_grad=True)
+    for window in windows * epochs:
+        theta = theta - lr * torch.autograd.grad(loss(theta, *window), theta)[0]
     return theta
 
 
@@ -217,6 +242,7 @@ EXERCISES = {
             "That is the loss before costs.": _as_loss(lambda W, R, _: _score_by_library(W, R, 0)),
             _ON_HOLDINGS: _as_loss(_holdings),
             _FREE_START: _as_loss(_free_start),
+            "Your sales earn the cost that your purchases pay. Both must pay it.": _signed_costs,
             "The loss is per period: leave out the annualisation.": (
                 lambda *case: np.sqrt(52) * _as_loss(_score_by_library)(*case)
             ),
@@ -234,6 +260,9 @@ EXERCISES = {
             ),
             "Adam loses its memory every epoch. Where do you create it?": partial(
                 _adam_by_hand, restarts=True
+            ),
+            "Those are steps of plain gradient descent. Which optimiser is asked for?": (
+                _plain_descent
             ),
             "You climb the loss. It already has the right sign.": (
                 lambda loss, windows, start, epochs, lr: _adam_by_hand(

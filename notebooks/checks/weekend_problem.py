@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
+from scipy.stats import ttest_ind
 
 from e2e_lib._inputs import Floats
 from e2e_lib.course.experiment import METHODS, all_names, tradeable_names
@@ -23,6 +24,11 @@ ALL, DECISION, POLICY = "Least squares, all names", "Decision-focused", "Paramet
 _UNITS = "The size is off by a factor of 1000. The question asks for units of 0.1%."
 _IN_SAMPLE = "Those are scores on the data that was fitted. Use the test panels."
 _SMOOTHED = "The parametric policy is traded without smoothing. Which policy did you give `run`?"
+_UNPAIRED = "The methods share their panels. Take the gap within each pair first."
+_AMPLE = "Those are the fits on 1500 periods."
+_FIRST_PAIR = "That is the first pair. Average over all five."
+_TRANSPOSED = "Rows and columns have changed places."
+_FITS_AVERAGED = "You average the fits, so their errors cancel. Measure each fit, then average."
 _ON_HOLDINGS = "You charge costs on holdings. Only a change in weight pays."
 
 
@@ -70,6 +76,11 @@ def _table(seed: int, **options: Any) -> Floats:
     return _study(seed, **options).table()[["Net Sharpe", "Gross Sharpe", "Turnover"]].to_numpy()
 
 
+def _first_pair(seed: int) -> Floats:
+    study = _study(seed)
+    return np.transpose([score.iloc[0] for score in (study.net, study.gross, study.turnover)])
+
+
 def _table_charging_holdings(seed: int) -> Floats:
     table, net = _table(seed).copy(), np.empty((5, len(METHODS)))
     for pair in range(5):
@@ -82,14 +93,24 @@ def _table_charging_holdings(seed: int) -> Floats:
 
 
 def _gap(
-    seed: int, spread: Callable[[pd.Series, pd.Series], float] = lambda a, b: (a - b).std()
+    seed: int,
+    spread: Callable[[pd.Series, pd.Series], float] = lambda a, b: (a - b).std(),
+    baseline: str = ALL,
 ) -> tuple[float, float]:
     net = _study(seed).net
-    return (net[DECISION] - net[ALL]).mean(), spread(net[DECISION], net[ALL])
+    return (net[DECISION] - net[baseline]).mean(), spread(net[DECISION], net[baseline])
 
 
-def _angles(seed: int, measure: Callable = lambda cosine: np.degrees(np.arccos(cosine))) -> list:
-    fits = [_fits(seed, method) for method in (ALL, ALIGNED, DECISION)]
+def _mean_fit(seed: int, method: str, small: bool = False) -> Floats:
+    return _fits(seed, method, small).mean(axis=0, keepdims=True)
+
+
+def _angles(
+    seed: int,
+    measure: Callable = lambda cosine: np.degrees(np.arccos(cosine)),
+    fitted: Callable[..., Floats] = _fits,
+) -> list:
+    fits = [fitted(seed, method) for method in (ALL, ALIGNED, DECISION)]
     return [measure(b[:, 1] / np.linalg.norm(b, axis=1)).mean() for b in fits]
 
 
@@ -105,8 +126,10 @@ def _small_net(seed: int, score: str = "net", **options: Any) -> pd.Series:
     return getattr(_study(seed, small=True, **options), score).mean()
 
 
-def _shares_of_length(seed: int, power: int = 2, small: bool = True) -> list[list[float]]:
-    sizes = [abs(_fits(seed, method, small)) ** power for method in (ALIGNED, DECISION)]
+def _shares_of_length(
+    seed: int, power: int = 2, small: bool = True, fitted: Callable[..., Floats] = _fits
+) -> list[list[float]]:
+    sizes = [abs(fitted(seed, method, small)) ** power for method in (ALIGNED, DECISION)]
     shares = [(size / size.sum(axis=1, keepdims=True)).mean(axis=0) for size in sizes]
     return [[share[0], share[1], share[2:].sum()] for share in shares]
 
@@ -118,6 +141,11 @@ def _interval(seed: int, baseline: str = ALIGNED) -> pd.Series:
 def _interval_of_width(seed: int, multiple: float, of: str) -> Floats:
     gap = _study(seed).gaps().loc[DECISION]
     return gap["mean"] + multiple * gap[of] * np.array([-1, 1])
+
+
+def _unpaired_interval(seed: int) -> tuple[float, float]:
+    net = _study(seed).net
+    return ttest_ind(net[DECISION], net[ALIGNED]).confidence_interval()
 
 
 def _transfer(seed: int, names: slice = slice(None), with_returns: bool = False) -> list[float]:
@@ -155,11 +183,11 @@ def _number(
     parts: Sequence[str],
     mistakes: dict[str, dict[str, Any]],
     tolerance: float = 5e-3,
-    numpy_suffices: bool = False,
+    **fields: Any,
 ) -> Number:
     """An answer whose mistakes are the same computation with other options."""
     wrong = {hint: _answer(**{"compute": compute, **options}) for hint, options in mistakes.items()}
-    return Number(_answer(compute), wrong, tolerance, parts=parts, numpy_suffices=numpy_suffices)
+    return Number(_answer(compute), wrong, tolerance, parts=parts, **fields)
 
 
 EXERCISES = {
@@ -170,7 +198,13 @@ EXERCISES = {
             _UNITS: {"times": 1e-3},
             "The rows are swapped: the tradeable names come first.": {"order": -1},
             "You fitted on the test panel. Keep it for scoring.": {"offset": 1},
+            _TRANSPOSED: {"compute": lambda seed: np.transpose(_slopes_by_half(seed))},
+            "Those are the true coefficients. Report what the regressions find.": {
+                "compute": lambda _: [[0, 0.8], [3, 0]]
+            },
         },
+        steps="Go over each step: `training(0)`; one fit with `tradeable` and one with its "
+        "opposite; the first two coefficients; the units.",
     ),
     "2": _number(
         _one_trade,
@@ -179,9 +213,12 @@ EXERCISES = {
             _ON_HOLDINGS: {"charged_from": 0},
             "A factor of 2 is lost in the rule.": {"kappa": COST / 2},
             "That is the weight if trading were free.": {"kappa": 0},
+            "Those are decimals. The stub gives the units of each.": {"times": [1e-2, 1e-4]},
         },
         tolerance=1e-3,
         numpy_suffices=True,
+        steps="Work in decimals: the rule's new weight, then the cost on the change in weight. "
+        "Convert last.",
     ),
     "3": _number(
         _mean_coefficients,
@@ -189,8 +226,10 @@ EXERCISES = {
         {
             _UNITS: {"times": 1e-3},
             "You fitted on the tradeable names alone.": {"method": ALIGNED},
-            "That is the first pair. Average over all five.": {"pairs": 1},
+            _FIRST_PAIR: {"pairs": 1},
         },
+        steps="Go over each step: a fit to all 200 names; each of the five training panels; the "
+        "mean; the units.",
     ),
     "4": _number(
         _squared_errors,
@@ -199,8 +238,11 @@ EXERCISES = {
             _IN_SAMPLE: {"offset": 0},
             "The rows are swapped: the all-names fit comes first.": {"order": -1},
             "The question asks for units of 0.0001.": {"times": 1e-4},
+            _TRANSPOSED: {"compute": lambda seed: np.transpose(_squared_errors(seed))},
         },
         tolerance=1e-4,
+        steps="Go over each step: fit on `training(0)`; take errors on `testing(0)`; square; "
+        "average over periods and names; the units.",
     ),
     "5": _number(
         _table,
@@ -209,7 +251,10 @@ EXERCISES = {
             _IN_SAMPLE: {"in_sample": True},
             _SMOOTHED: {"ppp": "mv"},
             _ON_HOLDINGS: {"compute": _table_charging_holdings},
+            _FIRST_PAIR: {"compute": _first_pair},
         },
+        steps='Go over each step: each pair\'s own fits; its test panel; `policy="ppp"` for '
+        "the parametric policy alone; the mean over five pairs.",
     ),
     "6": _number(
         _gap,
@@ -221,10 +266,11 @@ EXERCISES = {
             "That is the standard error of the mean, not the spread of one gap.": {
                 "spread": lambda a, b: (a - b).sem()
             },
-            "The methods share their panels. Take the gap within each pair first.": {
-                "spread": lambda a, b: np.hypot(a.std(), b.std())
-            },
+            _UNPAIRED: {"spread": lambda a, b: np.hypot(a.std(), b.std())},
+            "Your baseline is aligned least squares. Use the all-names fit.": {"baseline": ALIGNED},
         },
+        steps="Take question 5's net ratios pair by pair, subtract, and then find the mean and "
+        "the sample standard deviation of the five gaps.",
     ),
     "7": _number(
         _angles,
@@ -232,7 +278,10 @@ EXERCISES = {
         {
             "Those are radians.": {"measure": np.arccos},
             "Those are the cosines of the angles.": {"measure": np.asarray},
+            _FITS_AVERAGED: {"fitted": _mean_fit},
         },
+        steps="Go over each step: each fit's cosine with the truth, from all its coefficients; "
+        "the angle in degrees; the mean over five pairs.",
     ),
     "8": _number(
         _turnover_at_unit_length,
@@ -242,20 +291,31 @@ EXERCISES = {
             "You divide by the squared length.": {"power": 2},
             _SMOOTHED: {"ppp": "mv"},
         },
+        steps="Go over each step: rescale each pair's fit; trade it on that pair's test panel, "
+        "under its own policy; average over five pairs.",
     ),
     "9": _number(
         _small_net,
         list(METHODS),
-        {_IN_SAMPLE: {"in_sample": True}, "Those are before costs.": {"score": "gross"}},
+        {
+            _IN_SAMPLE: {"in_sample": True},
+            "Those are before costs.": {"score": "gross"},
+            _AMPLE: {"compute": lambda seed: _study(seed).net.mean()},
+        },
+        steps="Go over each step: `small=True` in both the fits and the test panels; each "
+        "method's own policy; net ratios; the mean over five pairs.",
     ),
     "10": _number(
         _shares_of_length,
         ("aligned", "decision-focused"),
         {
             "Square the coefficients: it is their squares that add up to the risk.": {"power": 1},
-            "Those are the fits on 1500 periods.": {"small": False},
+            _AMPLE: {"small": False},
+            _FITS_AVERAGED: {"fitted": _mean_fit},
         },
         tolerance=0.01,
+        steps="Go over each step: the fits with `small=True`; shares within each fit, which sum "
+        "to one; the mean over five pairs.",
     ),
     "11": Choice(
         correct="c",
@@ -284,8 +344,11 @@ EXERCISES = {
                 "compute": partial(_interval_of_width, multiple=2.776, of="sd")
             },
             "Your baseline is the all-names fit, which is easy to beat.": {"baseline": ALL},
+            _UNPAIRED: {"compute": _unpaired_interval},
         },
-        tolerance=0.02,
+        tolerance=0.05,  # the ends are near 0.01, and three decimals should do
+        steps="Go over each step: decision-focused minus aligned, pair by pair; the standard "
+        "error of the mean; Student's t, with 2.5% in each tail.",
     ),
     "14": Choice(
         correct="d",
@@ -313,6 +376,8 @@ EXERCISES = {
             "That correlates forecasts with returns, not with positions.": {"with_returns": True},
         },
         tolerance=0.01,
+        steps="Go over each step: forecasts for all 200 names on `testing(0)`; the rule's "
+        "weights, with zeros where it cannot trade; one correlation of all entries.",
     ),
     "18": Choice(
         correct="c",
@@ -328,8 +393,14 @@ EXERCISES = {
         {
             "The training panels come first.": {"order": -1},
             "Your baseline is the all-names fit, which is easy to beat.": {"baseline": ALL},
+            "Those are the network's own ratios. Subtract those of aligned least squares.": {
+                "compute": lambda seed: _neural_scores(seed, 20)[0]
+            },
             "That network is untrained. `train_decision` returns a trained copy.": {"epochs": 0},
         },
         tolerance=0.05,
+        steps="Go over each step: a fresh `network()` for each pair; the trained copy's net "
+        "ratio; minus that of aligned least squares on the same panel; the mean over five "
+        "pairs.",
     ),
 }

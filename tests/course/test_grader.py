@@ -123,6 +123,20 @@ def test_a_lone_number_is_not_given_away():
     assert "too low" in feedback and not any(map(str.isdigit, feedback))
 
 
+def test_no_pattern_is_read_into_numbers_that_may_fit_by_chance():
+    loose = Number(lambda: 5.2, tolerance=0.05, steps="Average first.")
+    assert loose.judge(6.2).feedback == "It is too high.\nAverage first."
+    several = Number(lambda: (0.1, 1.0, 0.9), parts="abc")
+    assert "factor of 2" not in several.judge((0.2, 1.52, 1.51)).feedback
+    assert "factor of 2" in several.judge((0.2, 1.0, 0.9)).feedback
+
+
+def test_an_autograd_function_is_told_its_own_argument_names():
+    cases = [(torch.tensor([1.0, -2.0], dtype=torch.float64),)]
+    exercise = Function(lambda: cases, lambda x: x.numpy() ** 3, gradients=[0])
+    assert "the gradient in x = " in exercise.judge(cube_with(lambda x, g: x * g)).feedback
+
+
 def test_looking_for_a_misused_argument_ends_and_is_silent(capsys):
     def loops_on_other_inputs(rate):
         print("called")

@@ -64,6 +64,36 @@ def window_loss(theta, Z, R, cost):
     return -nets.mean() / nets.std()
 """,
     ),
+    "loss goes through NumPy": (
+        "loss",
+        "not yet",
+        """
+def window_loss(theta, Z, R, cost):
+    W = (Z @ theta).detach().numpy()
+    net = (W * R.numpy() - cost * abs(np.diff(W, axis=0, prepend=0))).sum(axis=1)
+    return torch.tensor(-net.mean() / net.std(ddof=1))
+""",
+    ),
+    "loss has an axis of length one": (
+        "loss",
+        "correct",
+        """
+def window_loss(theta, Z, R, cost):
+    W = Z @ theta
+    net = (W * R - cost * W.diff(dim=0, prepend=0 * R[:1]).abs()).sum(dim=1, keepdim=True)
+    return -net.mean(dim=0) / net.std(dim=0)
+""",
+    ),
+    "score gives a dictionary": (
+        "score",
+        "correct",
+        """
+def score(W, R, cost):
+    gross, traded = (W * R).sum(axis=1), abs(np.diff(W, axis=0, prepend=0)).sum(axis=1)
+    net, gross = (52**0.5 * r.mean() / r.std() for r in (gross - cost * traded, gross))
+    return {"net": net, "gross": gross, "turnover": traded.mean()}
+""",
+    ),
     **{
         f"train returns {result}": (
             "train",

@@ -1,7 +1,7 @@
 """Reading an answer in whatever container it comes, and setting it beside the right one."""
 
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -58,7 +58,9 @@ def is_blank(answer: Any) -> bool:
 
 
 def as_array(answer: Any) -> Floats:
-    """A number, or any nesting of lists, tuples, arrays and tensors, as one array."""
+    """A number, or any nesting of lists, tuples, dictionaries, arrays and tensors, as one array."""
+    if isinstance(answer, Mapping):
+        answer = list(answer.values())
     if answer is None:
         raise UnreadableError("The answer is None. Is a `return` missing?")
     if answer is ...:
@@ -81,6 +83,8 @@ def as_checked(function: Callable[..., Any]) -> Callable[..., Floats]:
 def _split(answer: Any, names: Sequence[str]) -> list[Any]:
     if len(names) == 1:
         return [answer]
+    if isinstance(answer, Mapping):
+        answer = list(answer.values())
     pieces = list(answer if isinstance(answer, tuple | list) else np.atleast_1d(as_array(answer)))
     if len(pieces) != len(names):
         raise UnreadableError(
@@ -100,6 +104,8 @@ def _trials(
     trials = []
     for piece, target, scale in zip(_split(found, names), targets, scales, strict=True):
         value = np.array(np.nan) if is_blank(piece) else as_array(piece)
+        if len(names) == 1 and not target.ndim:
+            value = value.squeeze()  # a product of a row and a column is a number
         trials.append(Trial(case, value, target, tolerance * (scale or 1), is_blank(piece)))
     return trials
 

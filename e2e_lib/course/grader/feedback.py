@@ -18,10 +18,14 @@ type Parts = Mapping[str, list[Trial]]
 def argument_names(function: Any, count: int) -> list[str]:
     """What the student calls the first `count` arguments."""
     try:
-        parameters = list(inspect.signature(function).parameters.values())
+        # An autograd.Function names them in `forward`, after `ctx`.
+        parameters = list(
+            inspect.signature(getattr(function, "forward", function)).parameters.values()
+        )
     except (TypeError, ValueError):
         parameters = []
     names = [each.name for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD]
+    names = names[names[:1] == ["ctx"] :]
     return [*names, *(f"argument {n + 1}" for n in range(len(names), count))][:count]
 
 
@@ -31,7 +35,7 @@ def size(case: Case) -> int:
 
 def _shown(name: str, value: Any) -> str:
     if callable(value):
-        text = "a function"
+        text = (inspect.isfunction(value) and value.__doc__) or "a function"
     elif isinstance(value, tuple | list) and not all(map(np.isscalar, value)):
         text = f"a {type(value).__name__} of {len(value)} items"
     elif isinstance(value, float):
@@ -78,13 +82,28 @@ def _tally(parts: Parts) -> list[str]:
     return [" ".join(f"{label}: {'; '.join(names)}." for label, names in groups.items() if names)]
 
 
-def _remark(name: str, parts: Parts, names: Sequence[str], probe: Callable[[str], str]) -> str:
+def _pattern(name: str, parts: Parts, names: Sequence[str], probe: Callable[[str], str]) -> str:
     trials = parts[name]
     for other, theirs in parts.items():
         pairs = zip(trials, theirs, strict=True)
         if other in wrong_parts(parts) and all(their.accepts(our.found) for our, their in pairs):
             return f"It holds what belongs in {other}. Check the order."
-    return patterns.relation(trials, names) or probe(name) or patterns.whereabouts(trials)
+    return patterns.relation(trials, names) or probe(name)
+
+
+def _remarks(parts: Parts, names: Sequence[str], probe: Callable[[str], str]) -> list[str]:
+    """One line for each thing that can be said, with the wrong parts of which it holds."""
+    found = {name: _pattern(name, parts, names, probe) for name in wrong_parts(parts)}
+    remarks: dict[str, list[str]] = {}
+    for name, pattern in found.items():
+        # Among several lone numbers, one may well fit a pattern by chance.
+        is_chance = patterns.too_few(parts[name]) and not all(found.values())
+        remark = pattern if pattern and not is_chance else patterns.whereabouts(parts[name])
+        remarks.setdefault(remark, []).append(name)
+    return [
+        remark if len(about) == len(parts) else f"About {'; '.join(about)}: {remark}"
+        for remark, about in remarks.items()
+    ]
 
 
 def _example(name: str, trials: list[Trial], names: Sequence[str]) -> list[str]:
@@ -101,10 +120,12 @@ def explain(
     mistakes: Iterable[tuple[str, Parts]],
     names: Sequence[str] = (),
     probe: Callable[[str], str] = lambda part: "",
+    steps: str = "",
 ) -> str:
     """Feedback on an answer that is not right. Each part's trials come smallest first.
 
     `mistakes` sets the answer beside each known mistake, and `probe` looks into one part.
+    Without a known mistake, it ends with a failing input or, if there is none, with `steps`.
     """
     wrong = wrong_parts(parts)
     if not wrong:
@@ -118,11 +139,5 @@ def explain(
             hints[hint] = len(unexplained)
     if hints:  # a known mistake, made in some parts only
         return "\n".join([min(hints, key=hints.__getitem__), *_tally(parts)])
-    remarks: dict[str, list[str]] = {}
-    for name in wrong:
-        remarks.setdefault(_remark(name, parts, names, probe), []).append(name)
-    lines = [
-        remark if len(parts) == 1 else f"About {'; '.join(about)}: {remark}"
-        for remark, about in remarks.items()
-    ]
-    return "\n".join(_tally(parts) + lines + _example(wrong[0], parts[wrong[0]], names))
+    lines = _tally(parts) + _remarks(parts, names, probe)
+    return "\n".join(lines + (_example(wrong[0], parts[wrong[0]], names) or steps.splitlines()))

@@ -42,7 +42,7 @@ def _compare(
     mistakes: Iterable[tuple[str, list[Any]]],
     parts: Sequence[str],
     tolerance: float,
-    *leads: Any,
+    **leads: Any,
 ) -> Verdict:
     """Set one answer for each case beside the right ones and, if need be, the known mistakes."""
 
@@ -59,7 +59,7 @@ def _compare(
         return Verdict("not yet", str(error))
     if all(trial.right for part in trials.values() for trial in part):
         return CORRECT
-    return Verdict("not yet", feedback.explain(trials, beside_mistakes(), *leads))
+    return Verdict("not yet", feedback.explain(trials, beside_mistakes(), **leads))
 
 
 @dataclass(frozen=True)
@@ -68,6 +68,7 @@ class Number:
 
     `mistakes` maps each hint to the computation that earns it. The tolerance is relative to
     the largest expected magnitude. `parts` names the answer's items or rows, for feedback.
+    `steps` says what to go over when no listed mistake fits, since there is no input to show.
     `numpy_suffices` gives it an editor on the page though its solution uses more than NumPy.
     """
 
@@ -76,6 +77,7 @@ class Number:
     tolerance: float = 1e-3
     _: KW_ONLY
     parts: Sequence[str] = ()
+    steps: str = ""
     numpy_suffices: bool = False
 
     def judge(self, answer: Any, **settings: Any) -> Verdict:
@@ -83,7 +85,7 @@ class Number:
             return NOT_ATTEMPTED
         wanted = results(self.expected, [()], **settings)
         known = ((hint, results(each, [()], **settings)) for hint, each in self.mistakes.items())
-        return _compare([()], [answer], wanted, known, self.parts, self.tolerance)
+        return _compare([()], [answer], wanted, known, self.parts, self.tolerance, steps=self.steps)
 
 
 @dataclass(frozen=True)
@@ -91,7 +93,7 @@ class Function:
     """An exercise whose answer is a function, tried on each argument tuple of `cases()`.
 
     `gradients` lists the positions of tensor arguments in which autograd must find the right
-    gradient. The other fields are those of `Number`.
+    gradient. The other fields are as in `Number`.
     """
 
     cases: Callable[[], Iterable[Case]]
@@ -111,10 +113,10 @@ class Function:
             return NOT_ATTEMPTED
         if not callable(answer):
             return Verdict("not yet", "Pass the function itself, without calling it.")
-        if isinstance(answer, type):
-            answer = getattr(answer, "apply", answer)  # an autograd.Function
         cases, found = self.smallest_first(), []
         names = feedback.argument_names(answer, min(map(len, cases)))
+        if isinstance(answer, type):
+            answer = getattr(answer, "apply", answer)  # an autograd.Function
         for case in cases:
             try:
                 found += results(answer, [case])
@@ -137,7 +139,9 @@ class Function:
             return misused_argument(names, lambda change: is_right(part, change))
 
         known = ((hint, results(each, cases)) for hint, each in self.mistakes.items())
-        verdict = _compare(cases, found, wanted, known, self.parts, self.tolerance, names, probe)
+        verdict = _compare(
+            cases, found, wanted, known, self.parts, self.tolerance, names=names, probe=probe
+        )
         if verdict == CORRECT and self.gradients:
             return self._judge_gradients(answer, cases, wanted, names)
         return verdict
@@ -171,7 +175,7 @@ class Function:
         )
         parts = [f"the gradient in {names[position]}" for position in self.gradients]
         tolerance = max(self.tolerance, _GRADIENT_TOLERANCE)
-        verdict = _compare(cases, found, wanted, known, parts, tolerance, names)
+        verdict = _compare(cases, found, wanted, known, parts, tolerance, names=names)
         if verdict == CORRECT:
             return verdict
         opening = "The value is right, but not its gradient: is a term detached or a slope wrong?"

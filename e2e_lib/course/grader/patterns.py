@@ -49,7 +49,7 @@ def _shape(trial: Trial) -> str:
     return f"It gives {has}, where {needs} is wanted. {cause}"
 
 
-def _too_few(trials: list[Trial]) -> bool:
+def too_few(trials: list[Trial]) -> bool:
     """Whether there are so few numbers that they may fit a pattern by chance."""
     return sum(trial.wanted.size for trial in trials) < 3
 
@@ -99,10 +99,12 @@ def _scale(trials: list[Trial], names: Sequence[str]) -> Iterator[str]:
         return all(t.accepts(t.found / factor) for t, factor in zip(trials, factors, strict=True))
 
     # One number is always some multiple of another, and the multiple would be the answer.
-    if _too_few(trials):
+    if too_few(trials):
         return
     if explained_by(np.full(len(trials), _ratio(trials[0]))):
-        yield "It is right but for a constant factor. Check each constant, and the units."
+        is_near = abs(_ratio(trials[0]) - 1) < 0.05
+        cause = "Is a constant rounded?" if is_near else "Check each constant, and the units."
+        yield f"It is right but for a constant factor. {cause}"
     for words, values in _suspects(trials, names):
         if any(explained_by(values**power) for power in (1.0, -1.0, 2.0, -2.0, 0.5, -0.5)):
             yield f"It is off by a factor that {words}"
@@ -110,7 +112,7 @@ def _scale(trials: list[Trial], names: Sequence[str]) -> Iterator[str]:
 
 def _offset(trials: list[Trial], _: Sequence[str]) -> Iterator[str]:
     gaps = [np.mean(trial.found - trial.wanted) for trial in trials]
-    if _too_few(trials):
+    if too_few(trials):
         return
     if all(trial.accepts(trial.found - gaps[0]) for trial in trials):
         yield "It is off by a constant. A term is missing, or is there once too often."
@@ -129,10 +131,12 @@ def relation(trials: list[Trial], names: Sequence[str]) -> str:
             "It holds NaN or infinity. Look for a division by zero, an overflow, or the root "
             "or logarithm of a negative number."
         )
+    if too_few(trials) and all(t.slack > 0.04 * abs(t.wanted).max() for t in trials):
+        return ""  # under so loose a tolerance, almost any number fits some pattern
     with np.errstate(all="ignore"):
         patterns = _slip, _shift, _scale, _offset
         remark = next((each for pattern in patterns for each in pattern(trials, names)), "")
-    return f"{remark} (That fits, but may be chance.)" if remark and _too_few(trials) else remark
+    return f"{remark} (That fits, but may be chance.)" if remark and too_few(trials) else remark
 
 
 def _places(trial: Trial) -> str:
@@ -155,7 +159,8 @@ def _places(trial: Trial) -> str:
 def _direction(misses: list[Trial]) -> str:
     errors = np.concatenate([(t.found - t.wanted)[~t.fits(t.found)] for t in misses])
     if (errors > 0).all() or (errors < 0).all():
-        return f"Where it is wrong, it is too {'high' if errors[0] > 0 else 'low'}."
+        subject = "Where it is wrong, it" if misses[0].wanted.ndim else "It"
+        return f"{subject} is too {'high' if errors[0] > 0 else 'low'}."
     error = misses[0].found - misses[0].wanted
     worst = np.unravel_index(abs(error).argmax(), error.shape)
     subject = f"entry {list(map(int, worst))} is furthest off, and" if worst else "it is"
