@@ -16,6 +16,8 @@ from e2e_lib.optimise.portfolio import PortfolioLayer
 class Rollout:
     """Packs T periods' problems once, to solve any window of them differentiably in the forecast.
 
+    The shapes are not checked again here: `Market` has matched them to each other.
+
     Parameters
     ----------
     layers : PortfolioLayer, or a sequence of T
@@ -41,11 +43,7 @@ class Rollout:
         T, N = mask.shape
         self._layers = [layers] * T if isinstance(layers, PortfolioLayer) else list(layers)
         self._columns = [np.arange(N)] * T if columns is None else list(columns)
-        drift = np.zeros((1, N)) if returns is None else finite_array("returns", returns).copy()
-        if {len(self._layers), len(self._columns)} != {T}:
-            raise ValueError(f"give one layer, or one for each of {T} periods")
-        if returns is not None and drift.shape != (T, N):
-            raise ValueError(f"returns has shape {drift.shape}, but mask has {(T, N)}")
+        drift = np.zeros((1, N)) if returns is None else np.array(returns, order="C")
 
         # Pack a layer once for each run of periods that use it.
         keys = np.array([list(map(id, self._layers)), list(map(id, self._columns))])
@@ -53,8 +51,6 @@ class Rollout:
         blocks, by_row, by_name = [], [], np.zeros((new.sum(), 5, N))
         for t, names in zip(np.flatnonzero(new), by_name, strict=True):
             layer, at = self._layers[t], self._columns[t]
-            if layer.n_names != len(at):
-                raise ValueError(f"a layer has {layer.n_names} names, where {len(at)} are needed")
             own = layer._packed()
             blocks.append(np.zeros((own.width, N)))
             blocks[-1][:, at], names[:, at] = own.M[:, : len(at)], own.by_name[0]

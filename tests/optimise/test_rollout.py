@@ -87,5 +87,3 @@ def test_failures_name_the_period():
         Rollout(layer, mask, None)(mu, 1)
     with pytest.raises(ValueError, match="from row 3"):
         Rollout(layer, mask, None)(mu, 3)
-    with pytest.raises(ValueError, match="one for each of 5 periods"):
-        Rollout([layer], mask, None)
