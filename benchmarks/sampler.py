@@ -50,7 +50,7 @@ def _timed(work, clock=time.process_time):
     return work(), clock() - start
 
 
-def report(assets: int = 17, count: int = 20, tune: int = 300, draws: int = 400) -> str:
+def report(assets: int = 17, count: int = 20, tune: int = 500, draws: int = 1000) -> str:
     returns = load_etfs().loc["2014-01-03":].iloc[: 30 * count, :assets]
     blocks = returns.to_numpy().reshape(count, 30, assets)
     names = ["log_diagonal", "below_diagonal"]
@@ -59,6 +59,7 @@ def report(assets: int = 17, count: int = 20, tune: int = 300, draws: int = 400)
     talks = partial(talks, chains=CHAINS, require_convergence=False)
     _, our_compile = _timed(partial(talks, tune=10, draws=10))
     fit, our_time = _timed(partial(talks, tune=tune, draws=draws))
+    our_time -= _timed(partial(diagnose, fit["posterior"]))[1]  # the port's time has no diagnostics
     ours, our_stats = fit["posterior"].to_dataset()[names], fit["sample_stats"]
 
     port, port_compile = _timed(lambda: compile_literal(blocks))
@@ -103,7 +104,7 @@ def report(assets: int = 17, count: int = 20, tune: int = 300, draws: int = 400)
             f"run under nutpie for {CHAINS} chains of {tune} tuning and {draws} kept draws. The "
             "effective sample size (ESS) is the least bulk ESS of any entry of the Cholesky "
             "factors. Times are CPU seconds. Sampling includes tuning, and for ours the "
-            "covariance matrices and the diagnostics too. The port compiles for each shape of "
+            "covariance matrices too. The port compiles for each shape of "
             "data, and ours once for all; both are quicker once cached.",
             "",
             "| | Compiling (s) | Sampling (s) | Gradients a draw | ESS | ESS a second | Ratio |",

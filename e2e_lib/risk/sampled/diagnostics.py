@@ -61,8 +61,7 @@ def _rhat_and_ess(values: Floats) -> Floats:
     """Both diagnostics, shape (2, quantity), of draws with shape (chain, draw, quantity)."""
     chains, draws, count = values.shape
     half = draws // 2
-    pooled = values[:, draws % 2 :].reshape(-1, count)
-    pooled = np.ascontiguousarray((pooled - pooled[0]).T, np.float32)  # enough to rank by
+    pooled = np.ascontiguousarray(values[:, draws % 2 :].reshape(-1, count).T)
     order = np.argsort(pooled, axis=1)
     median = np.take_along_axis(pooled, order[:, chains * half - 1 :][:, :2], axis=1).mean(axis=1)
     bulk = _normal_scores(order).reshape(count, 2 * chains, half)
@@ -70,7 +69,7 @@ def _rhat_and_ess(values: Floats) -> Floats:
     return np.stack([np.maximum(_rhat(bulk), _rhat(tails.reshape(bulk.shape))), _ess(bulk)])
 
 
-def _normal_scores(order: np.ndarray) -> Floats:
+def _normal_scores(order: np.ndarray) -> np.ndarray:
     """Replace each draw by the normal quantile of its rank."""
     size = order.shape[1]
     scores = np.empty(order.shape, np.float32)

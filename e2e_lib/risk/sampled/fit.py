@@ -13,12 +13,13 @@ from e2e_lib.risk.sampled.diagnostics import diagnose
 from e2e_lib.risk.sampled.ordinary import ordinary_moves, pooled_correlation
 from e2e_lib.risk.sampled.structured import structured
 
-MODELS = ["volatility_correlation", "gaussian_process", "principal_components", "block"]
-MODELS += ["cholesky_walk"]
-DRAWS, TUNE = 1200, 150
+# The draws in each chain with which each model usually converges.
+MODELS = dict(volatility_correlation=900, principal_components=900, block=900)
+MODELS |= dict(gaussian_process=1200, cholesky_walk=1200)
+TUNE = 150
 MAX_RHAT, MIN_ESS = 1.01, 400
 MIN_BLOCKS, MAX_BLOCKS, MAX_ASSETS = 3, 1000, 100
-MAX_VALUES = 600_000_000  # entries of posterior["covariance"]: 4.8 GB
+MAX_VALUES = 500_000_000  # entries of posterior["covariance"]: 4 GB
 
 
 class ConvergenceError(RuntimeError):
@@ -91,7 +92,7 @@ def fit_covariance(
     seed : int
         The same seed gives the same draws on the same machine.
     draws, tune : int, optional
-        Draws kept, and draws spent on tuning, in each chain. By default 1200 and 150, and
+        Draws kept, and draws spent on tuning, in each chain. By default the model chooses, and
         a run that falls short is repeated once, twice as long and with smaller steps.
     chains : int
         Chains, which run side by side.
@@ -124,8 +125,8 @@ def fit_covariance(
     Notes
     -----
     The first fit after installing compiles for some seconds, once for all shapes of data. A fit
-    takes up to 100 assets and 1000 blocks, and the draws of ``covariance`` may hold 600 million
-    numbers: at the default length, 17 assets for 50 years or 74 assets in 22 blocks.
+    takes up to 100 assets and 1000 blocks, and the draws of ``covariance`` may hold 500 million
+    numbers: with the defaults, 17 assets for 50 years or 74 assets in 25 blocks.
 
     A given `step` fits the returns as they are. Otherwise some parts, such as each asset's scale,
     are taken from the fitted days as if they were known, which narrows intervals a little. And
@@ -147,8 +148,9 @@ def fit_covariance(
     ((6, 3, 3), True)
     """
     blocks, dates, assets = _cut_into_blocks(returns, whole_number("block", block, 2))
+    posterior, jumps = _build(model, blocks, assets, step, components, groups)
     may_repeat = require_convergence and draws is None and tune is None
-    draws = whole_number("draws", DRAWS if draws is None else draws, 10)
+    draws = whole_number("draws", MODELS[model] if draws is None else draws, 10)
     tune = whole_number("tune", TUNE if tune is None else tune, 10)
     chains = whole_number("chains", chains, 2)
     if draws > (room := MAX_VALUES // (chains * len(dates) * len(assets) ** 2)):
@@ -157,7 +159,6 @@ def fit_covariance(
             f"are above the limit of {MAX_VALUES:,} numbers: pass fewer days, assets or draws, "
             "lengthen the block, or use forecast_covariance"
         )
-    posterior, jumps = _build(model, blocks, assets, step, components, groups)
     compiled = nuts.for_nutpie(posterior, progress)
     rng = np.random.default_rng(whole_number("seed", seed, 0))
     coords = {"block": dates, "asset": assets, "other_asset": assets, **posterior.coords}
@@ -195,7 +196,7 @@ def _build(
 ) -> tuple[nuts.Model, Floats]:
     """Return the posterior to sample, and each block's jump variances, which it leaves out."""
     if not isinstance(model, str) or model not in MODELS:
-        raise ValueError(f"model must be one of {MODELS}, not {model!r}")
+        raise ValueError(f"model must be one of {list(MODELS)}, not {model!r}")
     for name, value, owner in [
         ("step", step, "cholesky_walk"),
         ("components", components, "principal_components"),

@@ -114,7 +114,7 @@ def test_a_short_run_is_an_error_that_holds_the_draws():
 
 
 def test_a_default_run_that_falls_short_is_repeated_once(monkeypatch):
-    monkeypatch.setattr(fitting, "DRAWS", 15)
+    monkeypatch.setitem(fitting.MODELS, "cholesky_walk", 15)
     with pytest.raises(ConvergenceError) as caught:
         fit()
     assert caught.value.fit.posterior.sizes["draw"] == 30
