@@ -34,9 +34,9 @@ lab: .venv/ready
 	$(BIN)/e2e init lab
 	PATH="$(CURDIR)/$(BIN):$$PATH" JUPYTER_PREFER_ENV_PATH=1 jupyter lab lab
 
-# qpth asks for NumPy 1, but runs on 2.
+# qpth asks for NumPy 1, but runs on 2. cvxcovariance would overwrite cvxpy with an older one.
 bench: .venv/with-bench
-	$(BIN)/python -m pip install --quiet --no-deps qpth
+	$(BIN)/python -m pip install --quiet --no-deps qpth cvxcovariance
 	$(BIN)/python -m benchmarks $(ONLY) $(PRICES)
 
 # A reader needs none of pyproject.toml's extras. Each is installed when first used.

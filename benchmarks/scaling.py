@@ -137,7 +137,7 @@ def seconds(value: float) -> str:
 
 
 def warm_time(work: Call) -> float:
-    work()  # a sampler compiles again for each new shape
+    work()
     return best_time(work, 0.5)
 
 
@@ -167,8 +167,7 @@ def report() -> str:
             "## Every function, at three sizes\n",
             "Each row is timed in a new process with warm compile caches. The first call, on the "
             "small input, includes importing what the function needs. The layers' times include "
-            "the backward pass; `fit_covariance` pays most of its first call again for each new "
-            "shape of data; and `chapter_comparison` stands for `compare`, which it calls.\n",
+            "the backward pass, and `chapter_comparison` stands for `compare`, which it calls.\n",
             "| Function | Sizes | First call | Small | Large | Ten times larger |",
             "|---|---|--:|--:|--:|--:|",
             *rows,
