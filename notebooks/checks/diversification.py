@@ -65,6 +65,7 @@ EXERCISES = {
     ),
     "promise": Number(
         expected=lambda: TRUE / PROMISED,
+        numpy_suffices=True,
         mistakes={
             "That is about the average of the ratios. Average each variance, and then divide.": (
                 lambda: TRUE / PROMISED * (DAYS - ASSETS) / (DAYS - ASSETS - 2)

@@ -15,6 +15,15 @@ def test_another_history_gives_its_latest_days_and_complete_assets():
     assert talk_period(history).equals(history.tail(629).drop(columns="EEM"))
 
 
+def test_a_holiday_drops_neither_its_asset_nor_the_others_moves():
+    history = load_etfs().loc[:"2012"].copy()
+    history.loc["2012-06-04", "EEM"] = np.nan
+    both_days = (1 + history.loc["2012-06-04":"2012-06-05", "SPY"]).prod() - 1
+    period = talk_period(history)
+    assert period.shape == (629, 17)
+    assert period.loc["2012-06-05", "SPY"] == pytest.approx(both_days)
+
+
 def test_a_short_history_is_refused():
     with pytest.raises(ValueError, match="needs 629 days"):
         talk_period(load_etfs().head(300))
