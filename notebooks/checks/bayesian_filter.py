@@ -64,7 +64,7 @@ EXERCISES = {
                 _weights(h).sum()
             ),
             "In one half-life a weight falls by a factor of 2, not of e.": partial(
-                _equivalent_days, base=np.e
+                _equivalent_days, base=np.exp(1)
             ),
         },
         tolerance=1e-3,
