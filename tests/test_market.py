@@ -110,6 +110,7 @@ def test_presentation_does_not_change_the_result(call, change):
 
 
 @functions(QUICK)
+@pytest.mark.filterwarnings("ignore:left out while flat")
 def test_thin_trading_holidays_a_crash_and_a_takeover_are_ordinary(call):
     returns = with_value(0.0, DATES[np.arange(300) % 40 >= 8])
     returns.iloc[::25] = 0
