@@ -61,7 +61,7 @@ def run_all(tab, lab):
     tab.goto(lab)
     tab.get_by_text("| Idle").wait_for()
     tab.get_by_role("menuitem", name="Run", exact=True).click()
-    tab.get_by_text("Run All Cells", exact=True).click()
+    tab.locator("#jp-mainmenu-run").get_by_text("Run All Cells", exact=True).click()
 
 
 def test_a_notebook_reads_and_runs_in_jupyterlab(tab, lab, course, tmp_path):
