@@ -205,13 +205,17 @@ def _one_pair(
     settings: dict[str, Any],
 ) -> dict[str, dict[str, Any]]:
     train, test = world(seed), test_world(seed + 1)
-    if not isinstance(test, Mapping) or not {"X", "R", "tradeable"} <= test.keys():
+    if not all(isinstance(p, Mapping) and {"X", "R", "tradeable"} <= set(p) for p in (train, test)):
         raise ValueError('world must return a dict with the keys "X", "R" and "tradeable"')
-    results = {}
+    # The methods' copies take turns in the same memory, as fresh memory costs more than a fit.
+    arrays = [value for value in train.values() if type(value) is np.ndarray]
+    spares, results = {id(array): np.empty_like(array) for array in arrays}, {}
     for label, method in methods.items():
+        for array in arrays:
+            spares[id(array)][...] = array
         traded_by = policies.get(label, test.get("policy", policy))
         try:
-            fit = method(copy.deepcopy(train))
+            fit = method(copy.deepcopy(train, dict(spares)))
             scores = run(fit, test["X"], test["R"], test["tradeable"], policy=traded_by, **settings)
         except ValueError as error:
             raise ValueError(f"{label!r}, trained on seed {seed}: {error}") from error
