@@ -70,7 +70,7 @@ def test_a_notebook_reads_and_runs_in_jupyterlab(tab, lab, course, tmp_path):
     summary = tab.locator(".jp-OutputArea", has_text=re.compile(r"0 of \d+ solved"))
     expect(summary).to_be_attached(timeout=120_000)
     prose = "\n".join(tab.locator(".jp-RenderedMarkdown").all_inner_texts())
-    assert "Exercise" in prose and not re.findall(r"\{\w+\}|\$\$|:label:", prose)
+    assert "Interview question 22.1" in prose and not re.findall(r"\{\w+\}|\$\$|:label:", prose)
     assert tab.locator(".jp-RenderedMarkdown mjx-container").count() > 0
     assert tab.locator(".jp-RenderedMarkdown details summary").count() > 0
 
