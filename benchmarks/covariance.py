@@ -29,29 +29,13 @@ from e2e_lib import (
 )
 from e2e_lib._dates import periods_per_year
 from e2e_lib._inputs import Floats
+from tests.risk.factor_market import factor_market
 
 FILTER, LEDOIT_WOLF, CM_IEWMA = "Bayesian filter", "Ledoit-Wolf", "CM-IEWMA"
 HALF_LIFE_PAIRS = [(10, 21), (21, 63), (63, 125), (125, 250), (250, 500)]
 LOOK_BACK = 10  # rows on which CM-IEWMA chooses its weights
 BURN_IN = 1000
 LIMITS = {"Long-short": (-np.inf, np.inf), "Long-only": (0, 1)}
-
-
-def factor_market(periods: int, assets: int, seed: int = 0) -> Floats:
-    """Simulate a market and its sectors, with fat tails and volatilities that wander."""
-    rng = np.random.default_rng(seed)
-    sectors = max(3, assets // 25)
-    log_scale = 0.25 * rng.normal(size=(periods, 2 + sectors + assets))
-    for t in range(1, periods):
-        log_scale[t] = 0.98 * log_scale[t - 1] + np.sqrt(1 - 0.98**2) * log_scale[t]
-    shocks = rng.standard_t(5, log_scale[:, 1:].shape) * np.exp(log_scale[:, 1:] + log_scale[:, :1])
-    market, sector, own = np.split(shocks, [1, 1 + sectors], axis=1)
-    returns = (
-        0.007 * market * rng.normal(1, 0.3, assets)
-        + 0.005 * sector[:, rng.integers(sectors, size=assets)]
-        + 0.010 * own * rng.lognormal(0, 0.3, assets)
-    )
-    return np.expm1(returns)
 
 
 def cm_iewma(returns: pd.DataFrame, at: pd.Index) -> list[pd.DataFrame]:
