@@ -2,6 +2,8 @@
 
 import sys
 from collections.abc import Mapping
+from contextlib import suppress
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -11,24 +13,76 @@ Floats = NDArray[np.float64]
 
 
 def as_floats(name: str, value: Any) -> Floats:
-    """Return `value` as a float64 array, which may still hold NaN or infinities."""
+    """The numbers of an array, tensor, table or dict as float64, which may still hold NaN.
+
+    The result may share its memory with `value`. It is off the autograd graph.
+    """
+    if is_tensor(value):
+        return value.double().numpy(force=True)
     try:
-        return np.asarray(value, dtype=np.float64)
+        return np.asarray(list(value.values()) if isinstance(value, dict) else value, np.float64)
     except (TypeError, ValueError, RuntimeError) as error:  # torch raises the last
         raise ValueError(f"{name} must hold numbers: {error}") from None
 
 
-def finite_array(name: str, value: Any, ndim: int | None = None) -> Floats:
-    """Return `value` as a float64 array, or say where it is not finite."""
+def finite_array(
+    name: str, value: Any, ndim: int | None = None, *, axes: Any = (), advice: str = ""
+) -> Floats:
+    """Return `value` as a float64 array, or say where it is not finite.
+
+    The place is given by the value's own labels, or else by `axes` as in `entry`.
+    """
     array = as_floats(name, value)
     if ndim is not None and array.ndim != ndim:
         raise ValueError(f"{name} must have {ndim} dimension(s), but has shape {array.shape}")
-    finite = np.isfinite(array)
-    if not finite.all():
-        index = np.argwhere(~finite)[0].tolist()
-        place = f"{name}{index}" if index else name
-        raise ValueError(f"{place} is {array[tuple(index)]}: {name} must be finite, with no NaN")
+    if not (finite := np.isfinite(array)).all():
+        index = tuple(np.argwhere(~finite)[0])
+        place = entry(name, index, getattr(labelled(value), "axes", axes))
+        advice = advice or f"{name} must be finite, with no NaN"
+        raise ValueError(f"{place} is {array[index]}: {advice}")
     return array
+
+
+def entry(name: str, index: Any, axes: Any = ()) -> str:
+    """Write a place as ``mu[2, 1]``, or with the labels of its `axes` as ``mu[2020-01-02, 'SPY']``.
+
+    An axis whose labels are None or left off is given by position.
+    """
+    parts = []
+    for i, labels in zip_longest(index, axes[: len(index)]):
+        label = i if labels is None else labels[i]
+        parts.append(f"'{label}'" if isinstance(label, str) else str(label))
+    return f"{name}[{', '.join(parts)}]".replace(" 00:00:00", "") if parts else name
+
+
+def unit_diagonal(
+    name: str, matrix: Floats, labels: Any = None, *, noun: str, advice: str, noise: float = 1e-10
+) -> tuple[Floats, Floats]:
+    """Split finite symmetric matrices (..., N, N) into correlations and their diagonals' roots.
+
+    Unless every eigenvalue of the correlations exceeds `noise`, say which of the `labels` are to
+    blame. `noun` is what one of them is, such as "asset", and `advice` ends the message.
+    """
+    diagonal, size = np.diagonal(matrix, axis1=-2, axis2=-1), matrix.shape[-1]
+    scale = np.sqrt(np.where(diagonal > 0, diagonal, 1))
+    correlation = matrix / np.einsum("...i,...j->...ij", scale, scale)
+    with suppress(np.linalg.LinAlgError):
+        np.linalg.cholesky(correlation - noise * np.eye(size))
+        return correlation, scale
+
+    worst = np.unravel_index(np.linalg.eigvalsh(correlation)[..., 0].argmin(), matrix.shape[:-2])
+    values, vectors = np.linalg.eigh(correlation[worst])
+    share, rank = np.abs(vectors[:, 0]), np.count_nonzero(values > 2 * abs(noise))
+    blamed = sorted(i for i in np.argsort(-share)[:8] if share[i] > 0.01 * share.max())
+    involved = noun + "s" * (len(blamed) > 1) + " "
+    involved += str(np.asarray(range(size) if labels is None else labels, object)[blamed].tolist())
+    if values[0] < -abs(noise) * size:
+        cause = f"indefinite: an eigenvalue is {values[0]:.2g}, for a mix mainly of {involved}"
+    elif len(blamed) == 1:
+        cause = f"singular: it is zero for {involved}"
+    else:
+        cause = f"singular: it has {size} {noun}s but rank {rank}, and {involved} are collinear"
+    raise ValueError(f"{entry(name, worst)} is {cause}. {advice}")
 
 
 def whole_number(name: str, value: Any, least: int) -> int:
@@ -107,3 +161,8 @@ def in_order(name: str, value: Any, wanted: Any, axis: int = -1, *, spare: bool 
 def is_data_array(value: Any) -> bool:
     """Whether `value` is an xarray DataArray; whoever holds one has imported xarray."""
     return "xarray" in sys.modules and isinstance(value, sys.modules["xarray"].DataArray)
+
+
+def is_tensor(value: Any) -> bool:
+    """Whether `value` is a torch tensor, found without importing torch."""
+    return "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor)
