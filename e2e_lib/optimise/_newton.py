@@ -291,9 +291,9 @@ def solve(problem: tuple, solution: tuple, mu: Floats, most_steps: int) -> int:
 
 @_compile
 def adjoint(
-    problem: tuple, solution: tuple, grad: Floats, grad_mu: Floats, grad_start: Floats
+    problem: tuple, solution: tuple, grad: Floats, grad_mu: Floats, grad_held: Floats
 ) -> None:
-    """From the weights' gradient `grad`, fill grad_mu and add the holdings' to grad_start."""
+    """From gradients in the weights and the drifted holdings, find those in mu and the first."""
     weights, holdings, rooms, wide, square, rows = solution
     (paths, T, N), returns = grad.shape, problem[-1]
     give, push, stays, rest = wide[0], wide[1], wide[2], wide[3]
@@ -304,12 +304,12 @@ def adjoint(
         M, _, slack, floor, _, reach, kappa, cost, lower, upper = _period(problem, t)
         w, room = weights[path, t], rooms[path, t]
         held = holdings[path, t] if t < len(returns) else weights[path, t - 1]
-        upstream, out, carried = grad[path, t], grad_mu[path, t], grad_start[path]
+        upstream, out, carried = grad[path, t], grad_mu[path, t], grad_held[path, 0]
         for i in range(N):
             inside = (lower[i] < w[i]) & (w[i] < upper[i])
             idle = (w[i] == held[i]) & (cost[i] > 0)
             give[i], stays[i] = reach[i] * (inside & (not idle)), inside & idle
-            rest[i], push[i] = upstream[i] + carried[i], 0.0
+            rest[i], push[i] = upstream[i] + (carried[i] if t < T - 1 else 0.0), 0.0
         n = 0  # an inequality that binds acts as an equality, and any other plays no part
         for j in range(len(M)):
             rows[n], target[j] = j, 0.0 if room[j] else np.inf
@@ -333,7 +333,8 @@ def adjoint(
         for i in range(N):
             carried[i] = 2 * kappa[i] * out[i] + stays[i] * rest[i]
         if 0 < t < len(returns):
-            r = returns[t - 1]
-            wealth, whole = 1 + _dot(weights[path, t - 1], r), _dot(carried, held)
+            r, direct = returns[t - 1], grad_held[path, t]
+            wealth = 1 + _dot(weights[path, t - 1], r)
+            whole = _dot(carried, held) + _dot(direct, held)
             for i in range(N):
-                carried[i] = (carried[i] * (1 + r[i]) - whole * r[i]) / wealth
+                carried[i] = ((carried[i] + direct[i]) * (1 + r[i]) - whole * r[i]) / wealth

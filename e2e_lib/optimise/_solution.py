@@ -58,10 +58,10 @@ class Attach(torch.autograd.Function):
             raise RuntimeError("PortfolioLayer has first derivatives only: use create_graph=False")
         problem, solution, shape = ctx.solved
         grad = values_of("the gradient", upstream).reshape(solution.weights.shape)
-        grad_mu, grad_start = np.empty(grad.shape), np.zeros(grad.shape[::2])
-        _newton.adjoint(problem[:], solution[:], grad, grad_mu, grad_start)
+        grad_mu, grad_held = np.empty(grad.shape), np.zeros(solution.holdings.shape)
+        _newton.adjoint(problem[:], solution[:], grad, grad_mu, grad_held)
         # Autograd itself sums over the paths that share one w_prev.
-        grads = (grad_mu := grad_mu.reshape(shape)), grad_start, grad_mu
+        grads = (grad_mu := grad_mu.reshape(shape)), grad_held[:, 0], grad_mu
         found: list[torch.Tensor | None] = [None] * 4
         for k, x in enumerate(ctx.inputs):
             if ctx.needs_input_grad[k + 1]:
