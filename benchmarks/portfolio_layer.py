@@ -17,7 +17,6 @@ from scipy import sparse
 from benchmarks.timing import best_time
 from e2e_lib import PortfolioLayer
 from e2e_lib._inputs import Floats
-from e2e_lib.optimise.rollout import Rollout
 
 GAMMA, FACTORS = 20, 5
 SECTORS, BAND, WINDOW = 5, 0.05, 48  # a floor and a cap on each sector make ten inequalities
@@ -256,38 +255,6 @@ def measure_learned(N: int, budget: float) -> dict[str, Any]:
     }
 
 
-def measure_universe(N: int, budget: float) -> dict[str, Any]:
-    """One training window, packed and as a loop of public calls."""
-    rng = np.random.default_rng(N)
-    mask, R = rng.random((WINDOW, N)) < 0.9, rng.normal(0, 0.03, (WINDOW, N))
-    mu, returns = torch.tensor(rng.normal(0, 1e-3, R.shape), requires_grad=True), torch.tensor(R)
-    layers = [
-        PortfolioLayer(B, 0.03**2, GAMMA, 0, 5e-4, -0.1 * present, 0.1 * present, np.ones(N), 0)
-        for B, present in zip(rng.normal(0, 0.01, (WINDOW, N, FACTORS)), mask, strict=True)
-    ]
-
-    def loop(mu: torch.Tensor) -> torch.Tensor:
-        weights, held = [], None
-        for layer, forecast, r in zip(layers, mu, returns, strict=True):
-            weights.append(w := layer(forecast, held))
-            held = w * (1 + r) / (1 + w @ r)
-        return torch.stack(weights)
-
-    def gradient(rollout: Callable[..., torch.Tensor]) -> torch.Tensor:
-        return torch.autograd.grad(rollout(mu), mu, returns)[0]
-
-    ways = Rollout(layers, mask, R), loop
-    packed, looped = map(gradient, ways)
-    fast, slow = (1e3 * best_time(partial(gradient, way), budget) for way in ways)
-    return {
-        "Names": N,
-        "Packed (ms)": f"{fast:.2f}",
-        "Loop (ms)": f"{slow:.1f}",
-        "Ratio": f"{slow / fast:.0f}×",
-        "Relative gap in gradient": f"{(packed - looped).norm() / looped.norm():.0e}",
-    }
-
-
 def table(rows: list[dict[str, Any]]) -> str:
     lines = [list(rows[0]), ["---"] * len(rows[0]), *(row.values() for row in rows)]
     return "\n".join("| " + " | ".join(map(str, line)) + " |" for line in lines)
@@ -312,12 +279,6 @@ cvxpylayers' does not, and is the lesser of two formulations: with and without v
 factor exposures.
 
 {table([measure_learned(N, budget) for N in (200, 500, 1000)])}
-
-One training window of {WINDOW} periods, forward and backward, with a new risk model and universe
-each period, a linear cost and drift. "Packed" is what `train_decision` calls. "Loop" calls a layer
-for each period and drifts its weights in torch. Both have their layers built beforehand.
-
-{table([measure_universe(N, budget) for N in (50, 200, 500)])}
 """
 
 

@@ -28,6 +28,7 @@ class Account:
         self.returns = np.where(calendar.seen, calendar.values, 0)
         self.targets: dict[int, Floats] = {}
         self.path: list[Floats] = []
+        self.before: list[Floats] = [self.held[None]]
 
     def hold(self, target: Floats, row: int, stop: int) -> None:
         """Trade to `target` just before `row`, and let it drift until `stop`."""
@@ -40,12 +41,15 @@ class Account:
             date = date_text(self.calendar.table.index[row])
             raise ValueError(f"after {date}, {error}") from None
         self.path.append(path[:-1])
+        self.before.append(path[1:])
         self.held = path[-1]
 
     def record(self, cost: float) -> Backtest:
         table, rows = self.calendar.table, np.array(list(self.targets))
         returns, dates = self.returns[rows[0] :], table.index[rows[0] :]
-        _, gross, net, turnover = ledger(np.concatenate(self.path), returns, cost, drift=True)
+        _, gross, net, turnover = ledger(
+            np.concatenate(self.path), np.concatenate(self.before)[:-1], returns, cost
+        )
         return Backtest(
             pd.DataFrame(np.array(list(self.targets.values())), table.index[rows], table.columns),
             pd.Series(gross, dates),

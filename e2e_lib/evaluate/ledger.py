@@ -1,9 +1,10 @@
 """The one ledger: what weights earn, and what it costs to get from each to the next."""
 
-import sys
 from typing import Any, NamedTuple
 
 import numpy as np
+
+from e2e_lib._inputs import Floats
 
 
 class Backtest(NamedTuple):
@@ -32,20 +33,14 @@ class Backtest(NamedTuple):
     turnover: Any
 
 
-def ledger(weights: Any, returns: Any, cost: Any, drift: bool) -> Backtest:
-    """Account for holding ``weights[t]`` through ``returns[t]``, as arrays or as tensors.
+def ledger(weights: Floats, held: Floats, returns: Floats, cost: Any) -> Backtest:
+    """Account for trading from ``held[t]`` to ``weights[t]``, which then earn ``returns[t]``.
 
     `cost` is a float, paid on each unit traded, or a pair of linear and quadratic costs by name.
-    With `drift`, each trade starts from where returns have carried the last weights.
     """
-    arrays = np if isinstance(weights, np.ndarray) else sys.modules["torch"]
-    dot = arrays.linalg.vecdot
-    gross = dot(weights, returns)
-    left = weights * (1 + returns) * (1 / (1 + gross[:, None])) if drift else weights
-    # Worked in place where it can be: on a large panel, fresh memory is much of the time.
-    size = arrays.concatenate([arrays.zeros_like(left[:1]), left[:-1]])
-    size -= weights
-    size = np.abs(size, out=size) if arrays is np else size.abs()
-    turnover = size.sum(-1)
-    paid = cost * turnover if isinstance(cost, float) else dot(size, cost[0] + cost[1] * size)
+    size = weights - held
+    gross, turnover = np.vecdot(weights, returns), np.abs(size, out=size).sum(axis=1)
+    if isinstance(cost, float):
+        return Backtest(weights, gross, gross - cost * turnover, turnover)
+    paid = np.vecdot(size, cost[0]) + np.vecdot(np.square(size, out=size), cost[1])
     return Backtest(weights, gross, gross - paid, turnover)

@@ -1,7 +1,6 @@
 """A panel with the policy that trades it and the costs that it pays."""
 
 import copy
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,52 +8,50 @@ import numpy as np
 from e2e_lib._inputs import Floats, checked_cost, finite_array, labels_of
 from e2e_lib.evaluate.ledger import Backtest, ledger
 from e2e_lib.evaluate.panel import Panel
-from e2e_lib.optimise.rule import COST, GAMMA, SIGMA, Rule
+from e2e_lib.optimise.rule import COST, Rule
 
 
 class Market:
     """Turns forecasts into a record, in the same way for training and for testing.
 
-    Attributes
-    ----------
-    held : boolean array of shape (N,)
-        The names that the weights cover: those of a fixed universe, or else all.
-    rule : Rule or None
-        The closed-form rule, if that is the policy.
-    is_linear : bool
-        Whether the weights are a linear filter of the forecast, with no optimiser to call.
+    Weights cover the names in `held`: those of a fixed universe, or else all. `policy` is a
+    `Rule` where the weights are a linear filter of the forecast, and otherwise a `Rollout`.
     """
 
     def __init__(
         self, panel: Panel, policy: Any, cost: Any, gamma: Any, sigma: Any, drift: bool
     ) -> None:
-        # A regression may be in any units, but costs and risk aversion assume decimals.
-        if panel.R.min() < -1 and (lowest := panel.cells(panel.R).min()) < -1:
-            raise ValueError(
-                f"R holds {lowest:g}, a loss of more than everything: it looks like percentages, "
-                "so divide it by 100"
-            )
-        self.panel, self.drift = panel, bool(drift)
-        by_period = not isinstance(policy, str) and not hasattr(policy, "rollout")
-        fixed = panel.mask.ndim == 1 and not by_period
-        self.held = panel.mask if fixed else np.ones(panel.R.shape[1], dtype=bool)
-        self.names: Any = None if panel.names is None else panel.names[self.held]
-        self.is_linear = isinstance(policy, str) and fixed and not drift
-        self.cost: Any = checked_cost(COST if cost is None else cost)
-        self.rule: Any = None
-        if isinstance(policy, str):
-            risk = GAMMA if gamma is None else gamma, SIGMA if sigma is None else sigma
-            self.rule = Rule.named(policy, self.cost, *risk)
-            return
-        if gamma is not None or sigma is not None:
+        self.panel, self.cost = panel, checked_cost(COST if cost is None else cost)
+        self.rule = Rule(policy, self.cost, gamma, sigma) if isinstance(policy, str) else None
+        if not self.rule and (gamma is not None or sigma is not None):
             raise ValueError(
                 f"{'sigma' if gamma is None else 'gamma'} cannot be given with a PortfolioLayer, "
                 "which has its own risk aversion and risk model: set it when you build the layer"
             )
-        self.layers = _by_period(policy, panel) if by_period else [policy]
-        self.columns = [self._columns(t) for t in range(len(self.layers))]
-        if cost is None:
-            self.cost = self._layers_costs()
+        one_policy = self.rule or hasattr(policy, "rollout")
+        fixed = one_policy and panel.mask.ndim == 1
+        self.held = panel.mask if fixed else np.ones(panel.R.shape[1], dtype=bool)
+        self.names = None if panel.names is None else panel.names[self.held]
+        self.returns = panel.R.compress(self.held, axis=1)
+        # A regression may be in any units, but costs and risk aversion assume decimals.
+        if self.returns.min() < -1 and (lowest := panel.cells(panel.R).min()) < -1:
+            raise ValueError(
+                f"R holds {lowest:g}, a loss of more than everything: it looks like percentages, "
+                "so divide it by 100"
+            )
+        self.policy: Any = self.rule
+        if self.rule and fixed and not drift:
+            return
+        from e2e_lib.optimise.rollout import PortfolioLayer, Rollout
+
+        if rule := self.rule:
+            variances = np.full(self.held.sum(), rule.sigma**2)
+            policy = PortfolioLayer(None, variances, rule.gamma, rule.kappa)
+        layers = [policy] * len(panel.R) if one_policy else _by_period(policy, panel)
+        mask = np.broadcast_to(panel.mask, panel.R.shape)[:, self.held]
+        self.policy = Rollout(layers, mask, self.returns * bool(drift), self.names)
+        if cost is None and not self.rule:
+            self.cost = self.policy.costs
 
     def backtest(self, b: Any, periods: slice = slice(0, None)) -> Backtest:
         """Trade checked coefficients or a module through `periods`, from no holdings."""
@@ -67,70 +64,13 @@ class Market:
         else:
             # One matrix product, and not one a period.
             mu = (X.reshape(-1, len(b)) @ b).reshape(X.shape[:2]).compress(self.held, axis=1)
-        return self.trade(finite_array("the forecast", mu), periods.start)
+        weights, held, _ = self.policy(finite_array("the forecast", mu), periods.start)
+        return ledger(weights, held, *self.terms(periods))
 
-    def trade(self, mu: Any, first: int) -> Backtest:
-        """The record of forecasts (n, held names), array or tensor, from period `first` on."""
-        periods = slice(first, first + len(mu))
-        returns: Any = self._returns[periods]
-        cost = self.cost[:, periods] if np.ndim(self.cost) == 3 else self.cost
-        if not isinstance(mu, np.ndarray):
-            from torch import from_numpy
-
-            returns = from_numpy(returns)
-            cost = cost if isinstance(cost, float) else from_numpy(cost)
-        elif self.is_linear:
-            return ledger(self.rule.rollout(mu), returns, cost, drift=False)
-        return ledger(self._rollout(mu, first), returns, cost, self.drift)
-
-    @cached_property
-    def _returns(self) -> Floats:
-        return self.panel.R.compress(self.held, axis=1)
-
-    @cached_property
-    def _mask(self) -> Any:
-        return np.broadcast_to(self.panel.mask, self.panel.R.shape).compress(self.held, axis=1)
-
-    @cached_property
-    def _rollout(self) -> Any:
-        from e2e_lib.optimise.rollout import Rollout
-
-        returns = self._returns if self.drift else None
-        if self.rule:
-            return Rollout(self.rule.as_layer(int(self.held.sum())), self._mask, returns)
-        repeats = len(self._mask) // len(self.layers)
-        return Rollout(self.layers * repeats, self._mask, returns, columns=self.columns * repeats)
-
-    def _columns(self, t: int) -> Any:
-        """The positions, among the names held, of those of period `t`'s layer."""
-        layer, count = self.layers[t], self._mask.shape[1]
-        names = self.layers[0].names if self.names is None else self.names
-        if layer.names is None or names is None or names.equals(layer.names):
-            if layer.n_names != count:
-                raise ValueError(
-                    f"policy has a layer for {layer.n_names} names, but {count} are wanted: the "
-                    "tradeable ones, or all of them if the mask or the layer changes by period"
-                )
-            return np.arange(count)
-        found = names.get_indexer(layer.names)
-        wanted = self._mask[t] if len(self.layers) > 1 else self._mask.any(axis=0)
-        if (found < 0).any():
-            strays = layer.names[found < 0].tolist()
-            raise ValueError(f"policy has {strays[:5]}, which are not tradeable names of R")
-        if np.delete(wanted, found).any():
-            lacking = names[wanted].difference(layer.names).tolist()
-            raise ValueError(f"policy's layer in period {t} lacks tradeable {lacking[:5]}")
-        return found
-
-    def _layers_costs(self) -> Any:
-        """The ledger's `cost`. A name that has left is sold at the last cost that it had."""
-        costs = np.zeros((2, len(self.layers), self._mask.shape[1]))
-        for t, (layer, at) in enumerate(zip(self.layers, self.columns, strict=True)):
-            costs[:, t] = costs[:, t - 1]
-            costs[0, t][at], costs[1, t][at] = layer.cost, layer.kappa
-        if not costs[1].any() and not np.ptp(costs[0]):
-            return float(costs.flat[0])
-        return costs if len(self.layers) > 1 else costs[:, 0]
+    def terms(self, periods: slice) -> tuple[Floats, Any]:
+        """The ledger's returns and cost over some periods."""
+        cost = self.cost if isinstance(self.cost, float) else [c[periods] for c in self.cost]
+        return self.returns[periods], cost
 
 
 def is_module(value: Any) -> bool:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from e2e_lib._inputs import whole_number
+from e2e_lib._inputs import finite_array, positive, whole_number
 from e2e_lib.evaluate.market import Market
 from e2e_lib.evaluate.metrics import frequency, ratio_per_period
 from e2e_lib.evaluate.panel import checked_panel
@@ -116,7 +116,10 @@ def train_decision(
     panel = checked_panel(X, R, tradeable)
     market = Market(panel, policy, cost, gamma, sigma, drift)
     split = len(panel.R) - _checked_validation(validation, window, len(panel.R))
-    descent = Descent(market, init, lr, window, seed, ridge, toward)
+    if finite_array("ridge", ridge, ndim=0) < 0:
+        raise ValueError(f"ridge must not be negative, not {ridge}")
+    seed = whole_number("seed", seed, 0)
+    descent = Descent(market, init, toward, window, positive("lr", lr), ridge, seed)
     scored = _checked_checkpoints(checkpoints, epochs, bool(validation or learning_curve))
     path = descent.path(split, scored)
 

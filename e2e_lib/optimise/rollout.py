@@ -1,89 +1,83 @@
 """Portfolio layers run period after period, with a changing universe and drifting holdings."""
 
-from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
-import torch
 
-from e2e_lib._inputs import Floats, finite_array
-from e2e_lib.optimise._newton import Problem
+from e2e_lib._inputs import Floats
+from e2e_lib.optimise._newton import Problem, adjoint
 from e2e_lib.optimise._problem import aligned, refuse_infeasible
-from e2e_lib.optimise._solution import STUCK, Attach, solve, values_of
+from e2e_lib.optimise._solution import STUCK, solve
 from e2e_lib.optimise.portfolio import PortfolioLayer
+from e2e_lib.optimise.rule import Trades
 
 
 class Rollout:
-    """Packs T periods' problems once, to solve any window of them differentiably in the forecast.
+    """Packs one layer a period, to trade any window of forecasts from no holdings.
 
-    The shapes are not checked again here: `Market` has matched them to each other.
-
-    Parameters
-    ----------
-    layers : PortfolioLayer, or a sequence of T
-        Their settings count as constants.
-    mask : bool array of shape (T, N)
-        Where it is false the weight is exactly zero, whatever the limits and the forecast.
-    returns : array of shape (T, N), or None for no drift
-        Period t then trades from ``w * (1 + r) / (1 + w @ r)`` of period t - 1.
-    columns : sequence of T integer arrays, optional
-        Where each layer's names stand among the N, if it lacks some or has another order.
-        A name that it lacks is held at zero.
+    Where `mask` (T, N) is false, the weight is zero whatever the limits. Holdings drift with
+    `returns` (T, N). Labelled layers are matched to `names`, or else to the first layer's.
     """
 
-    def __init__(
-        self,
-        layers: PortfolioLayer | Sequence[PortfolioLayer],
-        mask: Any,
-        returns: Floats | None,
-        *,
-        columns: Sequence[Any] | None = None,
-    ) -> None:
-        self._mask = mask = np.array(mask, dtype=bool)
-        T, N = mask.shape
-        self._layers = [layers] * T if isinstance(layers, PortfolioLayer) else list(layers)
-        self._columns = [np.arange(N)] * T if columns is None else list(columns)
-        drift = np.zeros((1, N)) if returns is None else np.array(returns, order="C")
-
-        # Pack a layer once for each run of periods that use it.
-        keys = np.array([list(map(id, self._layers)), list(map(id, self._columns))])
-        new = np.diff(keys, prepend=0).any(axis=0)
-        blocks, by_row, by_name = [], [], np.zeros((new.sum(), 5, N))
-        for t, names in zip(np.flatnonzero(new), by_name, strict=True):
-            layer, at = self._layers[t], self._columns[t]
-            own = layer._packed()
+    def __init__(self, layers: list[PortfolioLayer], mask: Any, returns: Floats, names: Any):
+        names, (T, N) = layers[0].names if names is None else names, mask.shape
+        # A layer is packed once for each run of periods that use it.
+        starts = np.flatnonzero(np.diff(list(map(id, layers)), prepend=0)).tolist()
+        periods = 1 if len(starts) == 1 and mask.all() else T
+        spans, by_name = np.zeros((periods, 2), dtype=int), np.zeros((periods, 5, N))
+        self._layers, blocks, by_row = [], [], []
+        for start, stop in pairwise([*starts, T]):
+            layer, last = layers[start], spans[start - 1, 1]
+            own, at = layer._packed(), _positions(layer, names, mask[start:stop], start)
+            self._layers += [(layer, at)] * (stop - start)
             blocks.append(np.zeros((own.width, N)))
-            blocks[-1][:, at], names[:, at] = own.M[:, : len(at)], own.by_name[0]
             by_row.append(own.by_row)
-        widths = np.array([len(block) for block in blocks])
-        spans = np.column_stack([widths.cumsum() - widths, widths.cumsum()])
-        if len(spans) > 1 or (mask != mask[0]).any():
-            spans, by_name = spans[new.cumsum() - 1], by_name[new.cumsum() - 1]
-        by_name[:, 3:] = np.where(mask[: len(spans), None], by_name[:, 3:], 0)
-        rows = aligned(blocks), np.hstack(by_row), int(widths.max())
-        self._problem = Problem(*rows, spans, by_name, drift)
+            spans[start:stop] = last, last + own.width
+            by_name[start:stop] = by_name[start - 1]  # a name that left is sold at its last cost
+            blocks[-1][:, at], by_name[start:stop, :, at] = own.M[:, : layer.n_names], own.by_name
+        np.copyto(by_name[:, 3:], 0, where=~mask[:periods, None])
+        rows = aligned(blocks), np.hstack(by_row), max(map(len, blocks))
+        self._problem = Problem(*rows, spans, by_name, returns)
+        self.costs = [np.broadcast_to(by_name[:, k], (T, N)) for k in (2, 1)]
 
-    def __call__(self, mu: Any, first: int = 0) -> Any:
-        """Weights (n, N) for forecasts (n, N) of the periods from `first`, from no holdings."""
-        forecast = values_of("mu", mu)
-        window = slice(first, first + len(forecast))
-        if first < 0 or not forecast.size or forecast.shape != self._mask[window].shape:
-            raise ValueError(f"mu {forecast.shape} from row {first} leaves {self._mask.shape}")
-        forecast = np.where(self._mask[window], forecast, 0)
-        by_period = (x[window] if len(x) > 1 else x for x in self._problem[3:])
+    def __call__(self, mu: Floats, first: int) -> Trades:
+        by_period = (x[first : first + len(mu)] if len(x) > 1 else x for x in self._problem[3:])
         problem = Problem(*self._problem[:3], *by_period)
-        solution, t = solve(problem, forecast[None], 0)
-        if (
-            0 < t < len(problem.returns)
-            and solution.weights[0, t - 1] @ problem.returns[t - 1] <= -1
-        ):
+        solution, t = solve(problem, mu[None], 0)
+        weights, held = solution.weights[0], solution.holdings[0]
+        if t > 0 and weights[t - 1] @ problem.returns[t - 1] <= -1:
             raise ValueError(f"the portfolio's wealth fell to zero in period {first + t - 1}")
         if t >= 0:
-            finite_array(f"period {first + t}'s mu", forecast[t])
-            lower, upper = problem.by_name[t % len(problem.spans)][3:, self._columns[first + t]]
-            settings = self._layers[first + t]._settings._replace(lower=lower, upper=upper)
+            layer, at = self._layers[first + t]
+            lower, upper = problem.by_name[t % len(problem.spans)][3:, at]
+            settings = layer._settings._replace(lower=lower, upper=upper)
             refuse_infeasible(settings, f" in period {first + t}")
             raise ValueError(f"no solution found in period {first + t}: {STUCK}")
-        if isinstance(mu, torch.Tensor):
-            return Attach.apply((problem, solution, forecast.shape), mu)
-        return solution.weights[0]
+
+        def pull_back(by_weights: Floats, by_held: Floats) -> Floats:
+            by_mu = np.empty(mu.shape)
+            adjoint(problem[:], solution[:], by_weights[None], by_mu[None], by_held[None])
+            return by_mu
+
+        return weights, held, pull_back
+
+
+def _positions(layer: PortfolioLayer, names: Any, mask: Any, period: int) -> Any:
+    """Where a layer's names stand among all of them. It must cover those that `mask` has."""
+    wanted = mask.any(axis=0)
+    if layer.names is None or names is None:
+        if layer.n_names != len(wanted):
+            raise ValueError(
+                f"policy has a layer for {layer.n_names} names, but {len(wanted)} are wanted: the "
+                "tradeable ones, or all of them if the mask or the layer changes by period"
+            )
+        return slice(None)
+    found = names.get_indexer(layer.names)
+    if (found < 0).any():
+        strays = layer.names[found < 0].tolist()
+        raise ValueError(f"policy has {strays[:5]}, which are not tradeable names of R")
+    if np.delete(wanted, found).any():
+        lacking = names[wanted].difference(layer.names).tolist()
+        raise ValueError(f"policy's layer from period {period} lacks tradeable {lacking[:5]}")
+    return found

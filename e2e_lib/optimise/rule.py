@@ -1,6 +1,7 @@
 """The Quant Book's closed-form portfolio rule, for one period and for a whole sample."""
 
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any
 
 import numba
 import numpy as np
@@ -8,6 +9,8 @@ import numpy as np
 from e2e_lib._inputs import Floats, finite_array, in_order, labelled, labels_of, positive
 
 COST, GAMMA, SIGMA = 5e-4, 20.0, 0.03
+# Weights (T, N), the holdings that they replace, and the map from gradients in both to that in mu.
+Trades = tuple[Floats, Floats, Callable[[Floats, Floats], Floats]]
 
 
 def mv_layer(mu: Any, w_prev: Any, kappa: Any, gamma: Any = GAMMA, sigma: Any = SIGMA) -> Any:
@@ -91,39 +94,32 @@ def _check_shapes(shapes: dict[str, tuple[int, ...]]) -> None:
         raise ValueError(f"the shapes do not match: {listed}")
 
 
-class Rule(NamedTuple):
-    """The settings of `mv_layer`, to apply period after period."""
+class Rule:
+    """`mv_layer` period after period, which is ``w[t] = gain * mu[t] + carry * w[t - 1]``."""
 
-    kappa: float
-    gamma: float
-    sigma: float
-
-    @classmethod
-    def named(cls, name: str, cost: float, gamma: float, sigma: float) -> "Rule":
-        """The rule "mv", which smooths with ``kappa = cost``, or "ppp", which does not smooth."""
+    def __init__(self, name: str, cost: float, gamma: Any, sigma: Any) -> None:
         if name not in ("mv", "ppp"):
             raise ValueError(f'policy must be "mv", "ppp" or a PortfolioLayer, not {name!r}')
-        return cls(cost * (name == "mv"), positive("gamma", gamma), positive("sigma", sigma))
+        self.kappa = cost if name == "mv" else 0.0
+        self.gamma = positive("gamma", GAMMA if gamma is None else gamma)
+        self.sigma = positive("sigma", SIGMA if sigma is None else sigma)
+        self.gain, self.carry = mv_layer([1, 0], [0, 1], self.kappa, self.gamma, self.sigma)
 
-    def response(self) -> Floats:
-        """The rule is linear: ``w[t] = gain * mu[t] + carry * w[t - 1]``. These are the two."""
-        return mv_layer([1, 0], [0, 1], *self)
+    def __call__(self, mu: Floats, first: int) -> Trades:
+        path = _filter(mu, self.gain, self.carry)
+        return path[1:], path[:-1], self._pull_back
 
-    def rollout(self, mu: Floats) -> Floats:
-        """Weights (T, N) from forecasts (T, N), starting from no holdings."""
-        return _filter(np.ascontiguousarray(mu), *self.response())
-
-    def as_layer(self, names: int) -> Any:
-        """The `PortfolioLayer` that chooses the same weights."""
-        from e2e_lib.optimise.portfolio import PortfolioLayer
-
-        return PortfolioLayer(None, np.full(names, self.sigma**2), self.gamma, self.kappa)
+    def _pull_back(self, by_weights: Floats, by_held: Floats) -> Floats:
+        """The transpose of a filter is the same filter run backward in time."""
+        by_weights[:-1] += by_held[1:]
+        return _filter(by_weights[::-1].copy(), self.gain, self.carry)[:0:-1].copy()
 
 
 @numba.njit(cache=True)
 def _filter(mu: Floats, gain: float, carry: float) -> Floats:
-    weights = gain * mu
-    for t in range(1, len(mu)):
+    """A row of no holdings, and then each period's weights."""
+    path = np.zeros((len(mu) + 1, mu.shape[1]))
+    for t in range(len(mu)):
         for i in range(mu.shape[1]):
-            weights[t, i] += carry * weights[t - 1, i]
-    return weights
+            path[t + 1, i] = gain * mu[t, i] + carry * path[t, i]
+    return path
