@@ -48,8 +48,8 @@ def dated_frequency(index: pd.Index) -> float | None:
         return None
     if not isinstance(dates, pd.DatetimeIndex):
         return None
-    in_order = dates.is_monotonic_increasing and dates.is_unique
-    return steady_frequency(dates if in_order else dates.unique().sort_values())
+    is_sorted = dates.is_monotonic_increasing and dates.is_unique
+    return steady_frequency(dates if is_sorted else dates.unique().sort_values())
 
 
 def days(index: pd.Index) -> np.ndarray:

@@ -138,6 +138,11 @@ def labels_of(value: Any, axis: int = -1) -> Any:
     return value.axes[axis] if hasattr(value := labelled(value), "iloc") else None
 
 
+def has_labels(value: Any) -> bool:
+    """Whether `value` is a pandas object, a dict or a DataArray."""
+    return labels_of(value) is not None or is_data_array(value)
+
+
 def in_order(name: str, value: Any, wanted: Any, axis: int = -1, *, spare: bool = False) -> Any:
     """Put a labelled value in the order of the labels `wanted`, and pass anything else through.
 

@@ -5,7 +5,7 @@ from typing import Any
 from e2e_lib.evaluate.ledger import Backtest
 from e2e_lib.evaluate.market import Market, is_module
 from e2e_lib.evaluate.metrics import frequency, sharpe
-from e2e_lib.evaluate.panel import checked_panel
+from e2e_lib.evaluate.panel import Panel
 
 
 def run(
@@ -105,7 +105,7 @@ def backtest(
     >>> result.weights.shape, result.net.shape
     ((30, 5), (30,))
     """
-    panel = checked_panel(X, R, tradeable)
+    panel = Panel(X, R, tradeable)
     market = Market(panel, policy, cost, gamma, sigma, drift)
     record = market.backtest(b if is_module(b) else panel.coefficients("b", b))
     if panel.dates is None:

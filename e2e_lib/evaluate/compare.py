@@ -17,10 +17,9 @@ from e2e_lib.evaluate.record import gap_table, one_of
 
 ALIGNED = "Least squares, tradeable names"
 MAX_PAIRS = 1_000_000  # every fit is kept
+KEYS = ["X", "R", "tradeable"]
 
-Panel = dict[str, Any]
-World = Callable[[int], Panel]
-Method = Callable[[Panel], Any]
+World = Callable[[int], dict[str, Any]]
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -113,7 +112,7 @@ def mean_interval(samples: Any, level: float = 0.95) -> pd.DataFrame:
 
 
 def compare(
-    methods: Mapping[str, Method],
+    methods: Mapping[str, Callable[[dict[str, Any]], Any]],
     world: World,
     pairs: int = 5,
     *,
@@ -175,62 +174,47 @@ def compare(
     >>> bool(result.gaps().loc["all", "high"] < 0)
     True
     """
-    worlds = (world, world if test_world is None else test_world)
-    baseline = _checked(methods, worlds, baseline, policies or {})
-    first_seed = whole_number("first_seed", first_seed, 0)
-    if whole_number("pairs", pairs, 2) > MAX_PAIRS:
-        raise ValueError(f"pairs is {pairs:,}; the limit is {MAX_PAIRS:,}")
-    jobs = (
-        delayed(_one_pair)(methods, *worlds, first_seed + 2 * s, policy, policies or {}, settings)
-        for s in range(pairs)
-    )
-    finished = Parallel(n_jobs=n_jobs, return_as="generator")(jobs)
+    test_world, policies = world if test_world is None else test_world, policies or {}
+    baseline = _checked(methods, (world, test_world), baseline, policies, pairs)
+
+    def one_pair(seed: int) -> dict[str, dict[str, Any]]:
+        train, test, results = world(seed), test_world(seed + 1), {}
+        if not all(isinstance(p, Mapping) and set(KEYS) <= set(p) for p in (train, test)):
+            raise ValueError(f"world must return a dict with the keys {KEYS}")
+        # The methods' copies take turns in the same memory, as fresh memory costs more than a fit.
+        arrays = [(x, np.empty_like(x)) for x in train.values() if type(x) is np.ndarray]
+        for label, method in methods.items():
+            for array, spare in arrays:
+                spare[...] = array
+            traded_by = policies.get(label, test.get("policy", policy))
+            try:
+                fit = method(copy.deepcopy(train, {id(array): spare for array, spare in arrays}))
+                scores = run(fit, *(test[key] for key in KEYS), policy=traded_by, **settings)
+            except ValueError as error:
+                raise ValueError(f"{label!r}, trained on seed {seed}: {error}") from error
+            results[label] = {"fit": fit, **scores}
+        return results
+
+    seeds = range(whole_number("first_seed", first_seed, 0), first_seed + 2 * pairs, 2)
+    finished = Parallel(n_jobs=n_jobs, return_as="generator")(map(delayed(one_pair), seeds))
     results = list(tqdm(finished, "Pairs", total=pairs, unit="pair", delay=1, leave=False))
-
-    def frame(score: str) -> pd.DataFrame:
-        columns = {label: [pair[label][score] for pair in results] for label in methods}
-        return pd.DataFrame(columns).rename_axis("pair")
-
-    fits = {label: [pair[label]["fit"] for pair in results] for label in methods}
-    return Comparison(frame("net"), frame("gross"), frame("turnover"), fits, baseline)
-
-
-def _one_pair(
-    methods: Mapping[str, Method],
-    world: World,
-    test_world: World,
-    seed: int,
-    policy: Any,
-    policies: Mapping[str, Any],
-    settings: dict[str, Any],
-) -> dict[str, dict[str, Any]]:
-    train, test = world(seed), test_world(seed + 1)
-    if not all(isinstance(p, Mapping) and {"X", "R", "tradeable"} <= set(p) for p in (train, test)):
-        raise ValueError('world must return a dict with the keys "X", "R" and "tradeable"')
-    # The methods' copies take turns in the same memory, as fresh memory costs more than a fit.
-    arrays = [value for value in train.values() if type(value) is np.ndarray]
-    spares, results = {id(array): np.empty_like(array) for array in arrays}, {}
-    for label, method in methods.items():
-        for array in arrays:
-            spares[id(array)][...] = array
-        traded_by = policies.get(label, test.get("policy", policy))
-        try:
-            fit = method(copy.deepcopy(train, dict(spares)))
-            scores = run(fit, test["X"], test["R"], test["tradeable"], policy=traded_by, **settings)
-        except ValueError as error:
-            raise ValueError(f"{label!r}, trained on seed {seed}: {error}") from error
-        results[label] = {"fit": fit, **scores}
-    return results
+    *scores, fits = (
+        {label: [pair[label][part] for pair in results] for label in methods}
+        for part in ("net", "gross", "turnover", "fit")
+    )
+    net, gross, turnover = (pd.DataFrame(each).rename_axis("pair") for each in scores)
+    return Comparison(net, gross, turnover, fits, baseline)
 
 
-def _checked(methods: Any, worlds: Any, baseline: str | None, policies: Mapping[str, Any]) -> str:
+def _checked(methods: Any, worlds: Any, baseline: Any, policies: Any, pairs: int) -> str:
     """Refuse what `compare` could not run, and name the baseline."""
     if not isinstance(methods, Mapping) or not methods or not all(map(callable, methods.values())):
         raise ValueError("methods must be a dict from labels to functions of a training panel")
     if not all(map(callable, worlds)):
         raise ValueError("world and test_world must be functions from a seed to a panel")
+    if whole_number("pairs", pairs, 2) > MAX_PAIRS:
+        raise ValueError(f"pairs is {pairs:,}; the limit is {MAX_PAIRS:,}")
     for label in policies:
         one_of("each key of policies", label, methods)
-    return one_of(
-        "baseline", ALIGNED if baseline is None and ALIGNED in methods else baseline, methods
-    )
+    default = ALIGNED if ALIGNED in methods else None
+    return one_of("baseline", default if baseline is None else baseline, methods)

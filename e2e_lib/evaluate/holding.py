@@ -7,15 +7,7 @@ import pandas as pd
 
 from e2e_lib._calendar import Calendar
 from e2e_lib._dates import align_dates, date_text
-from e2e_lib._inputs import (
-    Floats,
-    as_floats,
-    checked_cost,
-    finite_array,
-    in_order,
-    labelled,
-    labels_of,
-)
+from e2e_lib._inputs import Floats, as_floats, checked_cost, finite_array, in_order, labels_of
 from e2e_lib._market import clean_returns, first_cell
 from e2e_lib.evaluate.ledger import Backtest, ledger
 
@@ -24,38 +16,27 @@ class Account:
     """A portfolio that is traded on some rows of a calendar and left alone on the others."""
 
     def __init__(self, calendar: Calendar) -> None:
-        self.calendar, self.held = calendar, np.zeros(calendar.table.shape[1])
-        self.returns = np.where(calendar.seen, calendar.values, 0)
+        self.calendar, self.returns = calendar, np.where(calendar.seen, calendar.values, 0)
+        # Each row's weights after any trade, and before it.
+        self.weights, self.held = np.zeros((2, len(self.returns) + 1, self.returns.shape[1]))
         self.targets: dict[int, Floats] = {}
-        self.path: list[Floats] = []
-        self.before: list[Floats] = [self.held[None]]
 
     def hold(self, target: Floats, row: int, stop: int) -> None:
         """Trade to `target` just before `row`, and let it drift until `stop`."""
         self.targets[row] = target
         # A suspended asset cannot be sold. Should it ever trade again, its loss is still ours.
-        weights = np.where(self.calendar.suspended(row) & (target == 0), self.held, target)
-        try:
-            path = _drifting(weights, self.returns[row:stop])
-        except ValueError as error:
-            date = date_text(self.calendar.table.index[row])
-            raise ValueError(f"after {date}, {error}") from None
-        self.path.append(path[:-1])
-        self.before.append(path[1:])
-        self.held = path[-1]
+        weights = np.where(self.calendar.suspended(row) & (target == 0), self.held[row], target)
+        path = _drifting(weights, self.returns[:stop], row, self.calendar.table.index)
+        self.weights[row : stop + 1], self.held[row + 1 : stop + 1] = path, path[1:]
 
     def record(self, cost: float) -> Backtest:
-        table, rows = self.calendar.table, np.array(list(self.targets))
-        returns, dates = self.returns[rows[0] :], table.index[rows[0] :]
-        _, gross, net, turnover = ledger(
-            np.concatenate(self.path), np.concatenate(self.before)[:-1], returns, cost
+        table, rows = self.calendar.table, list(self.targets)
+        _, *series = ledger(self.weights[:-1], self.held[:-1], self.returns, cost)
+        gross, net, turnover = (pd.Series(each, table.index) for each in series)
+        weights = pd.DataFrame(
+            np.array(list(self.targets.values())), table.index[rows], table.columns
         )
-        return Backtest(
-            pd.DataFrame(np.array(list(self.targets.values())), table.index[rows], table.columns),
-            pd.Series(gross, dates),
-            pd.Series(net, dates),
-            pd.Series(turnover[rows - rows[0]], table.index[rows]),
-        )
+        return Backtest(weights, gross.iloc[rows[0] :], net.iloc[rows[0] :], turnover.iloc[rows])
 
 
 def drift(weights: Any, returns: Any) -> tuple[Floats, Any]:
@@ -73,7 +54,7 @@ def drift(weights: Any, returns: Any) -> tuple[Floats, Any]:
     """
     assets = labels_of(weights)
     weights, returns = _checked_holding(weights, returns)
-    path = _drifting(weights, returns)
+    path = _drifting(weights, returns, 0, range(len(returns)))
     earned = np.einsum("tn,tn->t", path[:-1], returns)
     return earned, path[-1] if assets is None else pd.Series(path[-1], assets)
 
@@ -112,22 +93,22 @@ def rebalance(returns: Any, weights: pd.DataFrame, cost: float = 5e-4) -> Backte
     table, weights = _checked_schedule(returns, weights)
     account, rows = Account(Calendar(table)), table.index.get_indexer(weights.index)
     stops = [*rows[1:], len(table)]
-    for target, row, stop in zip(finite_array("weights", weights), rows, stops, strict=True):
+    for target, row, stop in zip(as_floats("weights", weights), rows, stops, strict=True):
         account.hold(target, row, stop)
     return account.record(checked_cost(cost))
 
 
-def _drifting(weights: Floats, returns: Floats) -> Floats:
-    """The weights before each period of `returns`, and after the last."""
-    value = np.cumprod(np.vstack([weights, 1 + returns]), axis=0)
+def _drifting(weights: Floats, returns: Floats, first: int, dates: Any) -> Floats:
+    """The weights before each period of `returns` from `first` on, and after the last."""
+    value = np.cumprod(np.vstack([weights, 1 + returns[first:]]), axis=0)
     wealth = 1 - weights.sum() + value.sum(axis=1, keepdims=True)
     if wealth.min() <= 0:
-        raise ValueError("the portfolio loses all its wealth: limit its positions")
+        date = date_text(dates[first])
+        raise ValueError(f"after {date}, the portfolio loses all its wealth: limit its positions")
     return value / wealth
 
 
 def _checked_holding(weights: Any, returns: Any) -> tuple[Floats, Floats]:
-    weights = labelled(weights)
     if labels_of(returns) is not None:
         table = clean_returns(returns)
         returns = in_order("returns", table, labels_of(weights), spare=True)
@@ -150,8 +131,7 @@ def _checked_schedule(returns: Any, weights: Any) -> tuple[pd.DataFrame, pd.Data
         raise ValueError("weights must have one row for each date and one column for each asset")
     if len(unknown := weights.index.difference(table.index)):
         raise ValueError(f"weights has {date_text(unknown[0])}, which is not in returns")
-    if (unknown := weights.isna()).any(axis=None):
-        raise ValueError(f"weights is NaN for {first_cell(weights, unknown)[0]}; 0 holds none")
+    finite_array("weights", weights, advice="write 0 to hold none")
     listed = table.notna().cummax().loc[weights.index]
     if (early := (weights != 0) & ~listed).any(axis=None):
         raise ValueError(f"weights holds {first_cell(weights, early)[0]}, before its first return")

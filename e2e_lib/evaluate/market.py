@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from e2e_lib._inputs import Floats, checked_cost, finite_array, labels_of
+from e2e_lib._inputs import Floats, checked_cost, finite_array, has_labels
 from e2e_lib.evaluate.ledger import Backtest, ledger
 from e2e_lib.evaluate.panel import Panel
 from e2e_lib.optimise.rule import COST, Rule
@@ -99,15 +99,13 @@ def _by_period(layers: Any, panel: Panel) -> list[Any]:
     """One layer a period, oldest first, from a sequence of them or a mapping from dates."""
     import pandas as pd
 
-    by_date = labels_of(layers) is not None
-    series = pd.Series(layers if by_date or not np.iterable(layers) else list(layers), dtype=object)
-    if by_date and panel.dates is not None:
-        series = panel.by_date("policy", series)
-    elif len(series) == len(panel.R):
-        series = series.sort_index().iloc[panel.order]
-    if len(series) != len(panel.R) or not all(hasattr(each, "rollout") for each in series):
+    column = pd.Series(layers, dtype=object).sort_index().to_frame()
+    found = panel.match("policy", column if has_labels(layers) else column.to_numpy())[
+        :, 0
+    ].tolist()
+    if len(found) != len(panel.R) or not all(hasattr(each, "rollout") for each in found):
         raise ValueError(
             f'policy must be "mv", "ppp", a PortfolioLayer, or one for each of {len(panel.R)} '
-            f"periods, but has {len(series)} item(s) like {series.tolist()[:1]}"
+            f"periods, but has {len(found)} item(s) like {found[:1]}"
         )
-    return series.tolist()
+    return found

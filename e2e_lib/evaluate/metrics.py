@@ -69,7 +69,8 @@ def per_unit_of_risk(mean: Floats, spread: Floats) -> Floats:
 def frequency(returns: Any, periods_per_year: float | None = None) -> float:
     """Periods a year: as given, or else as the dates of `returns` show, or else weeks."""
     if periods_per_year is not None:
-        return positive("periods_per_year", periods_per_year)
+        positive("periods_per_year", periods_per_year)
+        return periods_per_year
     if labels_of(returns) is None:
         return WEEKS
     from e2e_lib._dates import dated_frequency

@@ -3,7 +3,8 @@
 import copy
 import inspect
 from collections.abc import Callable, Iterator
-from itertools import groupby
+from functools import lru_cache
+from itertools import batched, groupby
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -47,36 +48,27 @@ class Strategy(NamedTuple):
     risk: Any = None
 
 
-def check_estimator(name: Any, estimator: Any) -> None:
-    """Refuse what `estimates` could not call, before any work is done."""
+def forecaster(
+    name: Any, estimator: Any, universe: Universe, choices: list[Choice]
+) -> Callable[[int], Floats]:
+    """A function that gives one period's covariance, or weights, for each choice's row in turn.
+
+    It remembers its last answer, so that strategies can share it.
+    """
     if inspect.isclass(estimator):
         raise ValueError(f"estimator {name!r} is a class: pass {estimator.__name__}()")
-    if not (_is_equal(estimator) or hasattr(estimator, "fit") or callable(estimator)):
+    if isinstance(estimator, str) and estimator == "equal":
+        stream: Iterator[Floats] = (np.full(len(c.assets), 1 / len(c.assets)) for c in choices)
+    elif callable(estimator) and "at" in inspect.signature(estimator).parameters:
+        stream = _one_pass(estimator, universe, choices)
+    elif callable(estimator) or hasattr(estimator, "fit"):
+        stream = (_estimate(estimator, universe.recent(choice)) for choice in choices)
+    else:
         raise ValueError(
             f"estimator {name!r} must be 'equal', a Strategy, a function of a window of returns, "
             f"or an object with fit() and covariance_, not {estimator!r}"
         )
-
-
-def estimates(estimator: Any, universe: Universe, choices: list[Choice]) -> Iterator[Floats]:
-    """Yield one period's covariance matrix, or a vector of weights, for each choice of assets."""
-    options = inspect.signature(estimator).parameters if callable(estimator) else ()
-    if "at" in options:
-        yield from _one_pass(estimator, universe, choices, "horizon" in options)
-        return
-    for choice in choices:
-        if _is_equal(estimator):
-            yield np.full(len(choice.assets), 1 / len(choice.assets))
-            continue
-        window = universe.recent(choice)
-        assets = window.columns
-        result = _fit(estimator, window) if hasattr(estimator, "fit") else estimator(window)
-        result = checked_result(result, assets)
-        if result.ndim == 1 and abs(result.sum() - 1) > 1e-6:
-            raise ValueError(
-                f"it gave weights that sum to {result.sum():.6g}, not 1, as only a Strategy may"
-            )
-        yield result
+    return lru_cache(maxsize=1)(lambda row: next(stream))
 
 
 def checked_result(result: Any, assets: pd.Index) -> Floats:
@@ -98,30 +90,28 @@ def checked_result(result: Any, assets: pd.Index) -> Floats:
     return array
 
 
-def _is_equal(estimator: Any) -> bool:
-    return isinstance(estimator, str) and estimator == "equal"
+def _estimate(estimator: Any, window: pd.DataFrame) -> Floats:
+    assets = window.columns
+    if hasattr(estimator, "fit"):
+        # A fresh copy carries nothing from one window to the next, and spares the caller's.
+        (fitted := copy.deepcopy(estimator)).fit(window)
+        if (result := getattr(fitted, "covariance_", getattr(fitted, "weights_", None))) is None:
+            raise ValueError("fit() set neither covariance_ nor weights_")
+    else:
+        result = estimator(window)
+    result = checked_result(result, assets)
+    if result.ndim == 1 and abs(result.sum() - 1) > 1e-6:
+        raise ValueError(f"its weights sum to {result.sum():.6g}, not 1, as only a Strategy's may")
+    return result
 
 
-def _fit(estimator: Any, window: pd.DataFrame) -> Any:
-    # A fresh copy carries nothing from one window to the next, and spares the caller's.
-    fitted = copy.deepcopy(estimator)
-    fitted.fit(window)
-    for attribute in ("covariance_", "weights_"):
-        if hasattr(fitted, attribute):
-            return getattr(fitted, attribute)
-    raise ValueError("fit() set neither covariance_ nor weights_")
-
-
-def _one_pass(
-    estimator: Any, universe: Universe, choices: list[Choice], has_horizon: bool
-) -> Iterator[Floats]:
+def _one_pass(estimator: Any, universe: Universe, choices: list[Choice]) -> Iterator[Floats]:
     """Make one call for each run of dates that share their assets and their history."""
+    has_horizon = "horizon" in inspect.signature(estimator).parameters
     for _, same in groupby(choices, lambda c: (c.assets.tobytes(), c.since)):
         run = list(same)
         options = {"horizon": run[0].horizon} if has_horizon else {}
-        most = max(1, MAX_STACK // len(run[0].assets) ** 2)
-        for first in range(0, len(run), most):
-            batch = run[first : first + most]
+        for batch in batched(run, max(1, MAX_STACK // len(run[0].assets) ** 2)):
             history = universe.history_of(batch[-1])
             assets = history.columns
             stack = estimator(history, at=universe.table.index[[c.row for c in batch]], **options)

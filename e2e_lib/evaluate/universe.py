@@ -1,14 +1,15 @@
 """Which assets could have been chosen on each date, judged from earlier rows alone."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
 from e2e_lib._calendar import LEAST_SHARE, Calendar
-from e2e_lib._dates import align_dates, date_text
+from e2e_lib._dates import align_dates, date_text, periods_per_year
+from e2e_lib._inputs import positive, whole_number
 from e2e_lib._market import RUIN
 
 BACK_FILLED = "flat for too long, as if back-filled"
@@ -38,9 +39,14 @@ class Window(pd.DataFrame):
 class Universe(Calendar):
     """Admits an asset once it has a full window of history, for as long as it trades."""
 
-    def __init__(self, table: pd.DataFrame, window: int, every: int) -> None:
-        super().__init__(table, window)
-        self.window, self.every = window, every
+    def __init__(self, table: pd.DataFrame, window: Any, every: Any, year: Any) -> None:
+        self.year = periods_per_year(table.index) if year is None else year
+        month = max(1, round(positive("periods_per_year", self.year) / 12))
+        self.every = whole_number("every", month if every is None else every, 1)
+        self.window = whole_number(
+            "window", max(60, round(self.year)) if window is None else window, 1
+        )
+        super().__init__(table, self.window)
         self.listed = np.where(self.seen.any(axis=0), self.seen.argmax(axis=0), len(table))
         self.ruined = np.logical_or.accumulate(self.values <= RUIN)
 

@@ -1,20 +1,21 @@
 """Run strategies through history, each decision made from earlier rows alone."""
 
-import dataclasses
 import warnings
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import pandas as pd
 from tqdm.auto import tqdm
 
-from e2e_lib import _dates
-from e2e_lib._inputs import Floats, checked_cost, positive, whole_number
+from e2e_lib._dates import date_text
+from e2e_lib._inputs import checked_cost
 from e2e_lib._market import clean_returns
 from e2e_lib.evaluate.player import Player
 from e2e_lib.evaluate.record import WalkForward
-from e2e_lib.evaluate.strategy import estimates
-from e2e_lib.evaluate.universe import BACK_FILLED, Universe
+from e2e_lib.evaluate.strategy import Strategy, forecaster
+from e2e_lib.evaluate.universe import BACK_FILLED, Choice, Universe
+from e2e_lib.optimise._limits import per_asset
 
 
 def walk_forward(
@@ -96,49 +97,36 @@ def walk_forward(
     ['Difference', 'Low', 'High']
     """
     table, cost = clean_returns(returns), checked_cost(cost)
-    if periods_per_year is None:
-        periods_per_year = _dates.periods_per_year(table.index)
-    universe = _universe(table, window, every, positive("periods_per_year", periods_per_year))
-    choices = universe.schedule(start)
-    players = _players(estimators, universe, lower, upper)
+    universe = Universe(table, window, every, periods_per_year)
+    choices, given = universe.schedule(start), {"lower": lower, "upper": upper}
+    limits = {side: per_asset(side, x, table.columns) for side, x in given.items() if x is not None}
+    players = _players(estimators, universe, [choice for choice in choices if len(choice.assets)])
 
-    # Strategies with the same estimator share its forecasts, which are made only as needed.
-    risks = {id(player.risk): player.risk for player in players if player.risk is not None}
-    open_dates = [choice for choice in choices if len(choice.assets)]
-    streams = {key: estimates(risk, universe, open_dates) for key, risk in risks.items()}
     for choice in tqdm(choices, "Rebalancing", delay=2, leave=False):
-        made: dict[int, Floats] = {}
-        for player in players:
+        for name, player in players.items():
             try:
-                if (key := id(player.risk)) in streams and key not in made and len(choice.assets):
-                    made[key] = next(streams[key])
-                player.rebalance(choice, made.get(key))
+                player.rebalance(choice, limits)
             except ValueError as error:
-                date = _dates.date_text(table.index[choice.row])
-                place = f"{player.name!r} on {date}, with {len(choice.assets)} assets"
-                raise ValueError(f"estimator {place}: {error}") from error
+                place = f"{date_text(table.index[choice.row])}, with {len(choice.assets)} assets"
+                raise ValueError(f"estimator {name!r} on {place}: {error}") from error
 
     left_out = universe.left_out(choices)
     if flat := left_out.loc[left_out["Reason"] == BACK_FILLED, "Asset"].tolist():
         warnings.warn(f"left out while {BACK_FILLED}: {flat}", stacklevel=2)
-    result = WalkForward.of({p.name: p.record(cost) for p in players}, periods_per_year)
-    scores = pd.DataFrame({p.name: p.scores for p in players}, table.index).iloc[choices[0].row :]
-    return dataclasses.replace(
-        result,
-        log_likelihood=scores,
-        left_out=left_out,
-        cost=cost,
-        periods_per_year=periods_per_year,
+    result = WalkForward.of({name: p.record(cost) for name, p in players.items()}, universe.year)
+    scores = pd.DataFrame({name: p.scores for name, p in players.items()}, table.index)
+    return replace(
+        result, log_likelihood=scores.iloc[choices[0].row :], left_out=left_out, cost=cost
     )
 
 
-def _players(estimators: Any, universe: Universe, lower: Any, upper: Any) -> list[Player]:
+def _players(estimators: Any, universe: Universe, choices: list[Choice]) -> dict[Any, Player]:
     if not isinstance(estimators, Mapping) or not estimators:
         raise ValueError("estimators must map names to estimators, like {'Equal weights': 'equal'}")
-    return [Player(name, entry, universe, lower, upper) for name, entry in estimators.items()]
-
-
-def _universe(table: pd.DataFrame, window: Any, every: Any, year: float) -> Universe:
-    window = whole_number("window", max(60, round(year)) if window is None else window, 1)
-    every = whole_number("every", max(1, round(year / 12)) if every is None else every, 1)
-    return Universe(table, window, every)
+    players, shared = {}, {}
+    for name, entry in estimators.items():
+        trade, risk = entry if isinstance(entry, Strategy) else (None, entry)
+        if id(risk) not in shared and (trade is None or risk is not None):
+            shared[id(risk)] = forecaster(name, risk, universe, choices)
+        players[name] = Player(universe, trade, shared.get(id(risk)))
+    return players

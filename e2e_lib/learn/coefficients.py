@@ -6,6 +6,7 @@ import numpy as np
 from e2e_lib._inputs import Floats
 from e2e_lib.evaluate.market import Market
 from e2e_lib.learn.gradient import forecast_gradient, loss_slope
+from e2e_lib.optimise.rule import Rule
 
 UNIT = 1e-3  # coefficients are trained in units of 0.1%, the scale the learning rate suits
 _compiled = numba.njit(cache=True, fastmath={"reassoc", "contract"})
@@ -23,7 +24,7 @@ class Coefficients:
         # Under a layer's limits and costs, a tiny forecast may well need to grow.
         if largest > 10 or (market.rule and 0 < largest < 0.01):
             self.unit *= largest
-        if (rule := market.policy) is not market.rule:
+        if not isinstance(rule := market.policy, Rule):
             self.X = panel.X.transpose(2, 0, 1).compress(market.held, axis=2)
         elif len(start) == 1:
             raise ValueError(
@@ -41,7 +42,7 @@ class Coefficients:
         return self.unit * theta
 
     def gradient(self, theta: Floats, window: slice) -> Floats | None:
-        if self.market.policy is self.market.rule:
+        if isinstance(self.market.policy, Rule):
             gross, trades = self.alone
             return _rule_gradient(theta, gross[window], trades[window], self.market.cost)
         X = self.X[:, window].reshape(len(theta), -1)

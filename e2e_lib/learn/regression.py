@@ -4,11 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from e2e_lib._inputs import Floats, finite_array
-from e2e_lib.evaluate.panel import Panel, checked_panel
+from e2e_lib._inputs import Floats, finite_array, unit_diagonal
+from e2e_lib.evaluate.panel import Panel
 
-# Beyond this condition number the normal equations keep fewer than four digits.
-COLLINEAR = 1e12
+# Nearer to collinear than this, the normal equations keep fewer than four digits.
+COLLINEAR: dict[str, Any] = dict(
+    noise=1e-12, noun="characteristic", advice="Drop one, or add data."
+)
 
 
 def least_squares(
@@ -45,15 +47,17 @@ def least_squares(
     (0, 1)
     """
     mask = (rows, "rows") if tradeable is None or rows is not None else (tradeable, "tradeable")
-    panel = checked_panel(X, R, *mask)
+    panel = Panel(X, R, *mask)
     design = panel.cells(panel.X)
     weighted = design if weights is None else design * _cell_weights(weights, panel)[:, None]
     moments = np.einsum("nk,n->k", weighted, panel.cells(panel.R))
-    return panel.labelled(_solve(weighted.T @ design, moments))
+    # On a common scale, collinearity does not depend on the characteristics' units.
+    gram, scale = unit_diagonal("X'X", weighted.T @ design, panel.signals, **COLLINEAR)
+    return panel.labelled(np.linalg.solve(gram, moments / scale) / scale)
 
 
 def _cell_weights(weights: Any, panel: Panel) -> Floats:
-    weights, (T, N) = panel.by_cell("weights", weights), panel.R.shape
+    weights, (T, N) = panel.match("weights", weights), panel.R.shape
     if weights.shape not in ((N,), (1, N), (T, 1), (T, N)):
         raise ValueError(
             f"weights must have shape ({N},), ({T}, 1) or ({T}, {N}), not {weights.shape}"
@@ -64,16 +68,3 @@ def _cell_weights(weights: Any, panel: Panel) -> Floats:
     if not weights.any():
         raise ValueError("weights are zero on every name that is fitted")
     return weights / weights.max()
-
-
-def _solve(gram: Floats, moments: Floats) -> Floats:
-    # On a common scale, collinearity does not depend on the characteristics' units.
-    scale = np.sqrt(gram.diagonal())
-    if not scale.all():
-        raise ValueError(f"X[..., {scale.argmin()}] is zero wherever it is fitted: drop it")
-    gram = gram / np.outer(scale, scale)
-    spectrum, directions = np.linalg.eigh(gram)
-    if spectrum[0] * COLLINEAR < spectrum[-1]:
-        involved = np.flatnonzero(np.abs(directions[:, 0]) > 1e-4).tolist()
-        raise ValueError(f"characteristics {involved} of X are collinear: drop one, or add data")
-    return np.linalg.solve(gram, moments / scale) / scale

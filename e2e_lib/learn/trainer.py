@@ -8,7 +8,7 @@ import numpy as np
 from e2e_lib._inputs import finite_array, positive, whole_number
 from e2e_lib.evaluate.market import Market
 from e2e_lib.evaluate.metrics import frequency, ratio_per_period
-from e2e_lib.evaluate.panel import checked_panel
+from e2e_lib.evaluate.panel import Panel
 from e2e_lib.learn.descent import Descent
 
 if TYPE_CHECKING:
@@ -113,7 +113,7 @@ def train_decision(
     >>> training.curve.shape
     (21, 2)
     """
-    panel = checked_panel(X, R, tradeable)
+    panel = Panel(X, R, tradeable)
     market = Market(panel, policy, cost, gamma, sigma, drift)
     split = len(panel.R) - _checked_validation(validation, window, len(panel.R))
     if finite_array("ridge", ridge, ndim=0) < 0:

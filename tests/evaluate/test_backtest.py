@@ -93,7 +93,7 @@ def test_labelled_inputs_are_matched_by_asset_and_put_in_date_order():
     assert run(B, X[::-1], table[::-1], mask, policy=by_label) == pytest.approx(expected)
 
     table.loc["2020-01-10", "c"] = np.nan
-    with pytest.raises(ValueError, match="'c' on 2020-01-10"):
+    with pytest.raises(ValueError, match=r"R\[2020-01-10, 'c'\] is nan"):
         run(B, X, table, mask)
 
 
@@ -105,7 +105,7 @@ def test_labelled_inputs_are_matched_by_asset_and_put_in_date_order():
         ({"b": [np.nan, 0, 0, 0]}, r"b\[0\]"),
         ({"b": torch.nn.Linear(4, 2)}, "must map"),
         ({"b": torch.nn.Linear(3, 1)}, "failed on X"),
-        ({"X": PANEL["X"] * np.nan}, r"X\[0, 0\]"),
+        ({"X": PANEL["X"] * np.nan}, r"X\[0, 0, 0\]"),
         ({"R": PANEL["R"][1:]}, "shapes"),
         ({"R": PANEL["R"] * 100}, "percentages"),
         ({"R": 50 * (1 + PANEL["R"]).cumprod(axis=0)}, "prices"),
@@ -190,7 +190,7 @@ def test_labels_decide_the_match_and_stay_on_the_result(form):
 
 def test_what_a_label_lacks_is_named():
     _, (X, R, mask, layers) = labelled_market()
-    with pytest.raises(ValueError, match="X of 'a' on 2020-01-31 is missing"):
+    with pytest.raises(ValueError, match=r"X\[2020-01-31, 'a', 'w'\] is nan"):
         run(B, X.iloc[1:], R, mask)
     with pytest.raises(ValueError, match=r"policy has no entry for.*2020-01-31"):
         run(B, X, R, mask, policy=dict(list(layers.items())[1:]))

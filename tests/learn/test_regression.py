@@ -34,8 +34,8 @@ def test_exact_coefficients_are_recovered_in_any_units():
         ({"weights": np.ones(30)}, "weights must have shape"),
         ({"weights": -np.ones(8)}, "negative"),
         ({"weights": ~TRADEABLE, "rows": TRADEABLE}, "zero on every name"),
-        ({"X": X[..., [0, 1, 2, 1]]}, r"\[1, 3\] of X are collinear"),
-        ({"X": X * [1, 1, 0, 1]}, r"X\[..., 2\] is zero"),
+        ({"X": X[..., [0, 1, 2, 1]]}, r"\[1, 3\] are collinear"),
+        ({"X": X * [1, 1, 0, 1]}, r"zero for characteristic \[2\]"),
     ],
 )
 def test_bad_input_is_named(change, message):
