@@ -19,7 +19,9 @@ ALIGNED = "Least squares, tradeable names"
 MAX_PAIRS = 1_000_000  # every fit is kept
 KEYS = ["X", "R", "tradeable"]
 
-World = Callable[[int], dict[str, Any]]
+Panel = dict[str, Any]
+World = Callable[[int], Panel]
+Method = Callable[[Panel], Any]
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -112,7 +114,7 @@ def mean_interval(samples: Any, level: float = 0.95) -> pd.DataFrame:
 
 
 def compare(
-    methods: Mapping[str, Callable[[dict[str, Any]], Any]],
+    methods: Mapping[str, Method],
     world: World,
     pairs: int = 5,
     *,
@@ -189,7 +191,7 @@ def compare(
             traded_by = policies.get(label, test.get("policy", policy))
             try:
                 fit = method(copy.deepcopy(train, {id(array): spare for array, spare in arrays}))
-                scores = run(fit, *(test[key] for key in KEYS), policy=traded_by, **settings)
+                scores = run(fit, **{key: test[key] for key in KEYS}, policy=traded_by, **settings)
             except ValueError as error:
                 raise ValueError(f"{label!r}, trained on seed {seed}: {error}") from error
             results[label] = {"fit": fit, **scores}

@@ -100,9 +100,8 @@ def _by_period(layers: Any, panel: Panel) -> list[Any]:
     import pandas as pd
 
     column = pd.Series(layers, dtype=object).sort_index().to_frame()
-    found = panel.match("policy", column if has_labels(layers) else column.to_numpy())[
-        :, 0
-    ].tolist()
+    matched = panel.match("policy", column if has_labels(layers) else column.to_numpy())
+    found = matched[:, 0].tolist()
     if len(found) != len(panel.R) or not all(hasattr(each, "rollout") for each in found):
         raise ValueError(
             f'policy must be "mv", "ppp", a PortfolioLayer, or one for each of {len(panel.R)} '

@@ -12,6 +12,7 @@ from e2e_lib._inputs import (
     finite_array,
     has_labels,
     in_order,
+    is_data_array,
     labelled,
     looks_like_prices,
 )
@@ -63,10 +64,10 @@ class Panel:
         if self.dates is None or not has_labels(value):
             value = np.asarray(value)
             return value[self.order] if value.ndim == 2 and len(value) == len(self.R) else value
-        from e2e_lib._dates import align_dates, dates_down, row_labels
+        from e2e_lib._dates import dates_down
 
         if (value := dates_down(labelled(value))).ndim == 2:
-            value = value.set_axis(align_dates(row_labels(value.index, name), self.dates))
+            value = value.set_axis(_as_dates(name, value.index, self.dates))
             value = in_order(name, value, self.dates, axis=0, spare=True)
         by_period = value.shape[1:] == (1,)
         return np.asarray(value if by_period else in_order(name, value, self.names, spare=True))
@@ -101,27 +102,45 @@ class Panel:
         return finite_array(name, np.where(outside & ~finite, 0, array), axes=axes, advice=advice)
 
 
-def _by_label(X: Any, dates: Any, names: Any) -> tuple[Floats, Any]:
-    """Labelled characteristics as an array, NaN where they lack a date or a name."""
-    import xarray as xr
-
+def _as_dates(name: str, labels: Any, dates: Any) -> Any:
+    """Row labels in the form and the time zone of `dates`."""
     from e2e_lib._dates import align_dates, row_labels
 
-    if (hasattr(X, "index") and X.index.has_duplicates) or (
-        X := xr.DataArray(X).unstack()
-    ).ndim != 3:
+    return align_dates(row_labels(labels, name), dates)
+
+
+def _by_label(X: Any, dates: Any, names: Any) -> tuple[Floats, Any]:
+    """Labelled characteristics as an array, NaN where they lack a date or a name."""
+    import pandas as pd
+
+    if is_data_array(X) and X.ndim == 3:
+        roles = _roles([X.indexes.get(dim) for dim in X.dims], dates, names)
+        X = X.transpose(*(X.dims[k] for k in roles))
+        # A dimension without labels is in the order of R's.
+        cells = map(X.indexes.get, X.dims, (dates, names))
+        values = X.to_numpy().reshape(-1, X.shape[2])
+        X = pd.DataFrame(values, pd.MultiIndex.from_product(cells), X.get_index(X.dims[2]))
+    if not isinstance(X, pd.DataFrame) or X.index.nlevels != 2 or X.index.has_duplicates:
         raise ValueError("X needs one row for each (date, name), and a column a characteristic")
-    # The axes may come in any order: dates and names are on those that share most labels with R.
-    as_dates, fit = {}, {dim: [dim == dates.name, dim == names.name] for dim in X.dims}
-    for dim, labels in X.indexes.items():
-        fit[dim][1] += len(set(names) & set(labels))
-        with suppress(ValueError):
-            as_dates[dim] = align_dates(row_labels(labels, "X"), dates)
-            fit[dim][0] += dates.isin(as_dates[dim]).sum()
-    when, who, what = max(permutations(X.dims), key=lambda d: fit[d[0]][0] + fit[d[1]][1])
-    X = X.assign_coords({when: as_dates[when].rename(when)} if when in as_dates else {})
-    X = X.reindex({when: dates.rename(when), who: names.rename(who)}).transpose(when, who, what)
-    return np.ascontiguousarray(as_floats("X", X)), X.get_index(what)
+    index = X.index.reorder_levels(_roles(X.index.levels, dates, names))
+    # A missing label has the code -1, and so finds the -1 appended here.
+    t = np.append(dates.get_indexer(_as_dates("X", index.levels[0], dates)), -1)[index.codes[0]]
+    i = np.append(names.get_indexer(index.levels[1]), -1)[index.codes[1]]
+    array, known = np.full((len(dates), len(names), X.shape[1]), np.nan), (t >= 0) & (i >= 0)
+    array[t[known], i[known]] = as_floats("X", X)[known]
+    return array, X.columns
+
+
+def _roles(axes: Any, dates: Any, names: Any) -> tuple[int, ...]:
+    """The order that puts first the axes most like `dates` and `names`; in a tie, as they are."""
+    likeness = np.zeros((len(axes), 2))
+    for k, labels in enumerate(axes):
+        if labels is not None:
+            likeness[k] = [0.5 * (labels.name == each.name is not None) for each in (dates, names)]
+            likeness[k, 1] += len(set(names) & set(labels))
+            with suppress(ValueError):
+                likeness[k, 0] += dates.isin(_as_dates("X", labels, dates)).sum()
+    return max(permutations(range(len(axes))), key=lambda p: likeness[p[:2], (0, 1)].sum())
 
 
 def _checked_mask(name: str, mask: Any, R: Floats) -> np.ndarray:
