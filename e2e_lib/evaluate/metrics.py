@@ -43,7 +43,8 @@ def sharpe(returns: Any, periods_per_year: float | None = None) -> Any:
     1.0
     """
     returns, values = _checked(returns)
-    ratio = ratio_per_period(values) * frequency(returns, periods_per_year) ** 0.5
+    mean, spread = values.mean(axis=0), values.std(axis=0)
+    ratio = per_unit_of_risk(mean, spread) * frequency(returns, periods_per_year) ** 0.5
     if np.isnan(ratio).any():
         raise ValueError(
             "returns have zero variance, so there is no Sharpe ratio: cash does this, and so does "
@@ -54,11 +55,6 @@ def sharpe(returns: Any, periods_per_year: float | None = None) -> Any:
 
         return pd.Series(ratio, returns.columns)
     return ratio if ratio.ndim else float(ratio)
-
-
-def ratio_per_period(returns: Floats) -> Floats:
-    """Each column's mean over its standard deviation; NaN where it does not vary."""
-    return per_unit_of_risk(returns.mean(axis=0), returns.std(axis=0))
 
 
 def per_unit_of_risk(mean: Floats, spread: Floats) -> Floats:

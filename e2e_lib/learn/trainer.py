@@ -7,7 +7,7 @@ import numpy as np
 
 from e2e_lib._inputs import finite_array, positive, whole_number
 from e2e_lib.evaluate.market import Market
-from e2e_lib.evaluate.metrics import frequency, ratio_per_period
+from e2e_lib.evaluate.metrics import frequency, per_unit_of_risk
 from e2e_lib.evaluate.panel import Panel
 from e2e_lib.learn.descent import Descent
 
@@ -124,9 +124,9 @@ def train_decision(
     path = descent.path(split, scored)
 
     def scores(periods: slice) -> dict[int, float]:
-        nets = {epoch: market.backtest(fit, periods).net for epoch, fit in path.items()}
-        # A fit that does not trade earns nothing.
-        return {epoch: float(np.nan_to_num(ratio_per_period(net))) for epoch, net in nets.items()}
+        nets = np.array([market.backtest(fit, periods).net for fit in path.values()])
+        ratios = per_unit_of_risk(nets.mean(axis=1), nets.std(axis=1))
+        return dict(zip(path, np.nan_to_num(ratios), strict=True))  # no trades earn nothing
 
     curve = {"training": scores(slice(0, split))} if learning_curve else {}
     if validation:

@@ -1,12 +1,13 @@
 """The Quant Book's closed-form portfolio rule, for one period and for a whole sample."""
 
 from collections.abc import Callable
+from math import prod
 from typing import Any
 
 import numba
 import numpy as np
 
-from e2e_lib._inputs import Floats, finite_array, in_order, labelled, labels_of, positive
+from e2e_lib._inputs import Floats, finite_array, in_order, is_tensor, labelled, labels_of, positive
 
 COST, GAMMA, SIGMA = 5e-4, 20.0, 0.03
 # Weights (T, N), the holdings that they replace, and the map from gradients in both to that in mu.
@@ -49,49 +50,32 @@ def mv_layer(mu: Any, w_prev: Any, kappa: Any, gamma: Any = GAMMA, sigma: Any = 
         mu=mu, w_prev=w_prev, kappa=kappa, gamma=gamma, sigma=sigma
     )
     weights = (mu + 2 * kappa * w_prev) / (gamma * sigma**2 + 2 * kappa)
-    return (
-        weights if template is None or weights.shape != template.shape else 0 * template + weights
-    )
+    has_labels = template is not None and weights.shape == template.shape
+    return 0 * template + weights if has_labels else weights
 
 
 def _matched(**given: Any) -> tuple[Any, Any]:
     """The arguments as checked arrays or tensors, and a pandas object to copy labels from."""
     # Labelled arguments follow the first of the largest, and unlabelled ones are in its order.
-    given = {name: labelled(value) for name, value in given.items()}
-    tables = [value for value in given.values() if labels_of(value) is not None]
-    template: Any = max(tables, key=np.ndim, default=None)
-    for axis in range(-np.ndim(template), 0):
-        for name, value in given.items():
-            if labels_of(value) is not None and value.ndim >= -axis:
-                given[name] = in_order(name, value, labels_of(template, axis), axis)
-    tensors = {name: value for name, value in given.items() if hasattr(value, "requires_grad")}
-    values = {
-        name: finite_array(name, value.detach().cpu() if name in tensors else value)
-        for name, value in given.items()
-    }
-    _check_shapes({name: value.shape for name, value in values.items()})
-    for name in ("kappa", "gamma", "sigma"):
-        if (values[name] < 0).any():
-            raise ValueError(f"{name} must not be negative, but holds {values[name].min()}")
+    tables = {name: labelled(x) for name, x in given.items() if labels_of(x) is not None}
+    template: Any = max(tables.values(), key=np.ndim, default=None)
+    for name, table in tables.items():
+        for axis in range(-table.ndim, 0):
+            given[name] = in_order(name, given[name], template.axes[axis], axis)
+    values = {name: finite_array(name, value) for name, value in given.items()}
+    largest = max((value.shape for value in values.values()), key=lambda s: (prod(s), len(s)))
+    for name, value in values.items():
+        if any(n not in (1, m) for n, m in zip(value.shape[::-1], largest[::-1], strict=False)):
+            raise ValueError(f"the shapes do not match: {name} is {value.shape}, not {largest}")
+        if name in ("kappa", "gamma", "sigma") and (value < 0).any():
+            raise ValueError(f"{name} must not be negative, but holds {value.min()}")
     if (values["gamma"] * values["sigma"] ** 2 + 2 * values["kappa"] == 0).any():
         raise ValueError("gamma * sigma**2 + 2 * kappa is zero, so nothing limits the weight")
-    if not tensors:
+    if not (tensors := list(filter(is_tensor, given.values()))):
         return values.values(), template
-    like = next(iter(tensors.values())).detach() * 1.0  # a floating type, even for integers
-    return (
-        {name: like.new_tensor(x.copy()) for name, x in values.items()} | tensors
-    ).values(), None
-
-
-def _check_shapes(shapes: dict[str, tuple[int, ...]]) -> None:
-    """Refuse shapes that do not broadcast, or that do so into a shape none of them has."""
-    try:
-        matched = np.broadcast_shapes(*shapes.values()) in shapes.values()
-    except ValueError:
-        matched = False
-    if not matched:
-        listed = ", ".join(f"{name} {shape}" for name, shape in shapes.items() if shape)
-        raise ValueError(f"the shapes do not match: {listed}")
+    like = tensors[0].detach() * 1.0  # a floating type, even for integers
+    mixed = [x if is_tensor(x) else like.new_tensor(values[k].copy()) for k, x in given.items()]
+    return mixed, None
 
 
 class Rule:
