@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
+SHORT_FLOATS = {"float32": 2.0**-23, "float16": 2.0**-10, "bfloat16": 2.0**-7}
 
 
 def as_floats(name: str, value: Any) -> Floats:
@@ -55,13 +56,20 @@ def entry(name: str, index: Any, axes: Any = ()) -> str:
     return f"{name}[{', '.join(parts)}]".replace(" 00:00:00", "") if parts else name
 
 
+def precision(value: Any) -> float:
+    """The relative rounding in the entries of an array, tensor or table."""
+    dtype = value.dtype if hasattr(value, "dtype") else np.asarray(value).dtype
+    return SHORT_FLOATS.get(str(dtype).removeprefix("torch."), 2.0**-52)
+
+
 def unit_diagonal(
-    name: str, matrix: Floats, labels: Any = None, *, noun: str, advice: str, noise: float = 1e-10
+    name: Any, matrix: Floats, labels: Any = None, *, noun: str, advice: str, noise: float = 1e-10
 ) -> tuple[Floats, Floats]:
     """Split finite symmetric matrices (..., N, N) into correlations and their diagonals' roots.
 
     Unless every eigenvalue of the correlations exceeds `noise`, say which of the `labels` are to
-    blame. `noun` is what one of them is, such as "asset", and `advice` ends the message.
+    blame. `noun` is what one of them is, such as "asset", and `advice` ends the message. The
+    `name` may be a function of a matrix's position.
     """
     diagonal, size = np.diagonal(matrix, axis1=-2, axis2=-1), matrix.shape[-1]
     scale = np.sqrt(np.where(diagonal > 0, diagonal, 1))
@@ -72,17 +80,19 @@ def unit_diagonal(
 
     worst = np.unravel_index(np.linalg.eigvalsh(correlation)[..., 0].argmin(), matrix.shape[:-2])
     values, vectors = np.linalg.eigh(correlation[worst])
-    share, rank = np.abs(vectors[:, 0]), np.count_nonzero(values > 2 * abs(noise))
+    share, rank = np.abs(vectors[:, 0]), np.count_nonzero(values > 2 * noise)
     blamed = sorted(i for i in np.argsort(-share)[:8] if share[i] > 0.01 * share.max())
     involved = noun + "s" * (len(blamed) > 1) + " "
     involved += str(np.asarray(range(size) if labels is None else labels, object)[blamed].tolist())
-    if values[0] < -abs(noise) * size:
+    if values[0] < min(noise, -noise * size):
         cause = f"indefinite: an eigenvalue is {values[0]:.2g}, for a mix mainly of {involved}"
     elif len(blamed) == 1:
         cause = f"singular: it is zero for {involved}"
     else:
         cause = f"singular: it has {size} {noun}s but rank {rank}, and {involved} are collinear"
-    raise ValueError(f"{entry(name, worst)} is {cause}. {advice}")
+    raise ValueError(
+        f"{name(*worst) if callable(name) else entry(name, worst)} is {cause}. {advice}"
+    )
 
 
 def whole_number(name: str, value: Any, least: int) -> int:

@@ -25,6 +25,8 @@ from e2e_lib._inputs import Floats
 TOLERANCE = 1e-13  # on the residual, relative to the sum of absolute weights
 TINY_PIVOT = 1e-13
 FARTHEST = 1e8  # beyond this, a long step's round-off could pass for a solution
+MOST_STEPS = 2000  # ordinary problems take 2 to 6; nearly linear ones can take hundreds
+STUCK = "the constraints leave almost no room, or the forecast is far too large for the variances"
 
 # Reordering sums lets them vectorise. Full fastmath would also assume that limits are finite.
 # The kernels allocate nothing, so they can do without reference counts (`_nrt`), which are slow.
@@ -53,6 +55,17 @@ class Solution(NamedTuple):
     wide: Floats  # (4, N)
     square: Floats  # (3 + width, width)
     rows: np.ndarray  # (width,): the rows that a step moves
+
+
+def solve(problem: Problem, mu: Floats, held: Any, steps: int = MOST_STEPS) -> tuple[Solution, int]:
+    """Solve for mu (paths, T, N) from holdings (paths, 1, N); also return the first failure."""
+    (paths, T, N), width, new = mu.shape, problem.width, np.empty
+    scratch = new((4, N)), new((3 + width, width)), new(width, np.uint64)
+    holdings = new((paths, len(problem.returns), N))
+    holdings[:, :1] = held
+    solution = Solution(new(mu.shape), holdings, new((paths, T, width)), *scratch)
+    # numba finds the types of plain tuples faster, and would compile again for another layout.
+    return solution, _solve(problem[:], solution[:], mu if mu.flags.carray else mu.copy(), steps)
 
 
 @_compile
@@ -180,7 +193,7 @@ def _push(M: Floats, rows: np.ndarray, n: int, step: Floats, push: Floats) -> No
 
 
 @_compile
-def solve(problem: tuple, solution: tuple, mu: Floats, most_steps: int) -> int:
+def _solve(problem: tuple, solution: tuple, mu: Floats, most_steps: int) -> int:
     """Fill `solution`; return -1, or path * T + t of the first unsolved problem."""
     weights, holdings, rooms, wide, square, rows = solution
     (paths, T, N), returns = mu.shape, problem[-1]

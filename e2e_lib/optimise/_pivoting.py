@@ -19,14 +19,11 @@ compiled = njit(cache=True, error_model="numpy", fastmath={"reassoc", "contract"
 def pivot_stack(stack: Floats, floor: Floats, cap: Floats, noise: float) -> Floats:
     """Return the weights for each matrix, or a row of NaN where they are in doubt."""
     count, size, _ = stack.shape
-    weights = np.empty((count, size))
-    factor, sides = np.empty((size, size)), np.empty((2, size))
-    everyone, free = np.arange(size), np.arange(size)
-    held = np.empty(size, np.int64)  # -1 at the floor, +1 at the cap, 0 free
+    weights, factor, everyone = np.empty((count, size)), np.empty((size, size)), np.arange(size)
     for row in range(count):
         cov, w = stack[row], weights[row]
         sound = _looks_sound(cov) and _cholesky(cov, everyone, 1 - noise, factor)
-        if not (sound and _pivot(cov, floor, cap, w, held, free, factor, sides)):
+        if not (sound and _pivot(cov, floor, cap, w, factor)):
             w[:] = np.nan
     return weights
 
@@ -61,19 +58,11 @@ def _cholesky(cov: Floats, names: np.ndarray, shrink: float, factor: Floats) -> 
 
 
 @compiled
-def _pivot(
-    cov: Floats,
-    floor: Floats,
-    cap: Floats,
-    w: Floats,
-    held: np.ndarray,
-    free: np.ndarray,
-    factor: Floats,
-    sides: Floats,
-) -> bool:
-    """Fill `w`, and say whether it is optimal. The last four arguments are scratch space."""
+def _pivot(cov: Floats, floor: Floats, cap: Floats, w: Floats, factor: Floats) -> bool:
+    """Fill `w`, and say whether it is optimal. `factor` is scratch space."""
     size = len(w)
-    held[:] = 0
+    held = np.zeros(size, np.int64)  # -1 at the floor, +1 at the cap, 0 free
+    free, sides = np.empty(size, np.int64), np.empty((2, size))
     for _ in range(ROUNDS + size // 20):
         count, budget = 0, 1.0
         for i in range(size):

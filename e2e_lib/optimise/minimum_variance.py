@@ -1,21 +1,17 @@
 """The fully invested portfolio of least variance, for one covariance matrix or a stack."""
 
-from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import daqp
 import numpy as np
-import pandas as pd
 from tqdm.auto import tqdm
 
-from e2e_lib._inputs import Floats
-from e2e_lib.optimise._covariance import correlations, round_off, without_labels
-from e2e_lib.optimise._limits import SLACK, check_reach, checked_limits
+from e2e_lib._inputs import Floats, as_floats, is_tensor
+from e2e_lib.optimise._covariance import Covariances
+from e2e_lib.optimise._limits import EQUALITY, SLACK, check_reach, checked_limits
 
 CHUNK_CELLS = 100_000  # a stack is checked and solved in pieces that stay in the cache
 LONG_STACK, MANY_ASSETS = 1_000, 300  # where the compiled short cut is worth loading
-EQUALITY = 5  # DAQP's code for an equality constraint
 
 
 def min_variance(cov: Any, lower: Any = 0, upper: Any = 1) -> Any:
@@ -41,8 +37,8 @@ def min_variance(cov: Any, lower: Any = 0, upper: Any = 1) -> Any:
     Returns
     -------
     array, tensor, Series or DataArray of shape (..., assets)
-        The weights, with the labels of `cov`. A tensor is differentiable in `cov`; a weight at
-        a limit counts as staying there.
+        The weights, with the labels of `cov`. A tensor has first derivatives in `cov`; a weight
+        at a limit counts as staying there.
 
     Raises
     ------
@@ -60,55 +56,43 @@ def min_variance(cov: Any, lower: Any = 0, upper: Any = 1) -> Any:
     >>> min_variance(np.diag([1.0, 4.0]), upper=0.7).round(6)
     array([0.7, 0.3])
     """
-    values, assets, relabel = without_labels(cov)
-    floor, cap = checked_limits(lower, upper, pd.Index(assets))
-    size, noise = len(assets), round_off(values)
+    matrices = Covariances(cov)
+    floor, cap = checked_limits(lower, upper, matrices.assets)
+    count, size, _ = matrices.stack.shape
     check_reach("the sum of the weights", np.ones(size), 1, 1, floor, cap)
-    stack = values.reshape(-1, size, size)
-    weights: Floats = np.full((len(stack), size), np.nan)
-    step = max(1, CHUNK_CELLS // size**2)
-    starts = range(0, len(stack), step)
+    weights = np.full((count, size), np.nan)
+    starts = range(0, count, max(1, CHUNK_CELLS // size**2))
     for start in tqdm(starts, "min_variance", delay=3, leave=False) if len(starts) > 1 else starts:
-        chunk = np.array(stack[start : start + step], dtype=np.float64, order="C")
-        found = weights[start : start + step]
-        if len(stack) >= LONG_STACK or size >= MANY_ASSETS:
+        chunk = slice(start, start + starts.step)
+        if count >= LONG_STACK or size >= MANY_ASSETS:
             from e2e_lib.optimise._pivoting import pivot_stack
 
-            found[:] = pivot_stack(chunk, floor, cap, noise)
-        if len(rest := np.flatnonzero(np.isnan(found[:, 0]))):
-            name = partial(_matrix_name, start + rest, values.shape[:-2])
-            found[rest] = _solve(*correlations(chunk[rest], noise, assets, name), floor, cap, name)
-    weights = weights.reshape(values.shape[:-1])
-    if hasattr(cov, "requires_grad"):
-        return _differentiable(cov, weights, (floor < weights) & (weights < cap))
-    return relabel(weights)
+            weights[chunk] = pivot_stack(matrices.stack[chunk].copy(), floor, cap, matrices.noise)
+        if len(rest := start + np.flatnonzero(np.isnan(weights[chunk, 0]))):
+            weights[rest] = _solve(matrices, rest, floor, cap)
+    result = matrices.labelled(weights)
+    return _on_graph(cov, result, (floor < result) & (result < cap)) if is_tensor(cov) else result
 
 
-def _differentiable(cov: Any, weights: Floats, free: np.ndarray) -> Any:
-    """Solve again in torch for the weights that are not at a limit, so that autograd sees how."""
-    import torch
+def _on_graph(cov: Any, w: Floats, free: np.ndarray) -> Any:
+    """The weights as a tensor. A change in `cov` moves the `free` ones, and keeps their sum."""
+    from e2e_lib.optimise._autograd import Attach
 
-    w, inside = (torch.tensor(x, device=cov.device).double() for x in (weights, free))
-    if cov.requires_grad:
-        full, fixed = (cov.double() + cov.double().mT) / 2, w * (1 - inside)
-        block = full * inside[..., None] * inside[..., None, :] + torch.diag_embed(1 - inside)
-        sides = torch.stack([inside, inside * (full @ fixed[..., None])[..., 0]], dim=-1)
-        ones, hedge = torch.cholesky_solve(sides, torch.linalg.cholesky(block)).unbind(-1)
-        # The budget sets the marginal variance that all free assets share, if there are any.
-        level = (1 - fixed.sum(-1) + hedge.sum(-1)) / (ones.sum(-1) + (inside.sum(-1) == 0))
-        again = level[..., None] * ones - hedge
-        w = w + (again - again.detach())
-    return w.to(cov.dtype) if cov.is_floating_point() else w
+    both = free[..., None] & free[..., None, :]
+    block = np.where(both, as_floats("cov", cov), np.eye(w.shape[-1]))
 
+    def pull_back(grad: Floats) -> list[Floats]:
+        x, ones = np.moveaxis(np.linalg.solve(block, np.stack([grad * free, free], -1)), -1, 0)
+        level = x.sum(-1, keepdims=True) / (ones.sum(-1, keepdims=True) + 1e-300)
+        outer = (level * ones - x)[..., None] * w[..., None, :]
+        return [(outer + outer.mT) / 2]
 
-def _matrix_name(positions: np.ndarray, shape: tuple[int, ...], row: int) -> str:
-    return f"cov{[int(i) for i in np.unravel_index(positions[row], shape)] or ''}"
+    return Attach.apply(pull_back, w, cov).to(cov if cov.is_floating_point() else cov.device)
 
 
-def _solve(
-    correlation: Floats, volatility: Floats, floor: Floats, cap: Floats, name: Callable[[int], str]
-) -> Floats:
+def _solve(matrices: Covariances, rows: np.ndarray, floor: Floats, cap: Floats) -> Floats:
     """Solve for weight times relative volatility, a problem that has no units."""
+    correlation, volatility = matrices.split(rows)
     count, size = volatility.shape
     for limit in (floor, cap):
         if abs(limit.sum() - 1) <= SLACK:
@@ -121,12 +105,12 @@ def _solve(
     kinds = np.array([0] * size + [EQUALITY], dtype=np.intc)
     zero = np.zeros(size)
     scaled, multipliers = np.empty((count, size)), np.empty((count, size + 1))
-    for row, (C, a, above, below) in enumerate(zip(correlation, budget, high, low, strict=True)):
-        scaled[row], _, status, info = daqp.solve(
+    for k, (C, a, above, below) in enumerate(zip(correlation, budget, high, low, strict=True)):
+        scaled[k], _, status, info = daqp.solve(
             C, zero, a, above, below, kinds, primal_tol=1e-12, eps_prox=0, iter_limit=100 * size
         )
         if status != 1:
-            raise ValueError(f"{name(row)} is too close to singular to solve (DAQP code {status})")
-        multipliers[row] = info["lam"]
+            raise ValueError(f"{matrices.name(rows[k])} is nearly singular (DAQP code {status})")
+        multipliers[k] = info["lam"]
     held = multipliers[:, :-1]
     return np.where(held < 0, floor, np.where(held > 0, cap, np.clip(scaled / scale, floor, cap)))

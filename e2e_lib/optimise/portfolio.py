@@ -6,13 +6,22 @@ import numpy as np
 import pandas as pd
 import torch
 
-from e2e_lib._inputs import Floats, in_order, labels_of, whole_number
-from e2e_lib.optimise._covariance import correlations, round_off, without_labels
-from e2e_lib.optimise._newton import Problem, Solution
-from e2e_lib.optimise._problem import Settings, checked_settings, pack, refuse_infeasible
-from e2e_lib.optimise._solution import STUCK, Attach, solve, values_of
+from e2e_lib._inputs import (
+    Floats,
+    as_floats,
+    entry,
+    finite_array,
+    in_order,
+    labels_of,
+    whole_number,
+)
+from e2e_lib.optimise._autograd import Attach
+from e2e_lib.optimise._covariance import Covariances
+from e2e_lib.optimise._newton import STUCK, Problem, Solution, adjoint, solve
+from e2e_lib.optimise._problem import Settings, find_names
 
 LEARNABLE = ("loadings", "specific_var", "gamma", "kappa", "cost")
+SETTINGS = (*LEARNABLE, "lower", "upper", "A", "b", "G", "h")
 
 
 class PortfolioLayer(torch.nn.Module):
@@ -54,8 +63,6 @@ class PortfolioLayer(torch.nn.Module):
     names : pandas.Index or None
         The labels of the first pandas argument. Other pandas inputs are matched to them, and
         unlabelled inputs are taken to be in their order.
-    kappa, cost : (N,) arrays
-        No setting can be assigned to: build another layer, which is quick.
 
     Raises
     ------
@@ -68,7 +75,8 @@ class PortfolioLayer(torch.nn.Module):
     The layer has first derivatives in ``mu`` and ``w_prev``, and in any of ``loadings``,
     ``specific_var``, ``gamma``, ``kappa`` and ``cost`` that is a tensor and requires a gradient.
     It follows such a tensor when an optimiser updates it in place. Asking for any other derivative
-    is an error. At a kink, a name at a limit counts as staying there.
+    is an error. At a kink, a name at a limit counts as staying there. No setting can be assigned
+    to: build another layer, which is quick.
 
     The work is done on the CPU in float64, whatever the input, by Newton's method on
     :math:`R = F + m + p` dual variables. A step takes :math:`O(N R^2)` time and :math:`O(N R)`
@@ -88,10 +96,6 @@ class PortfolioLayer(torch.nn.Module):
     tensor([  0.0000,  55.5556, -55.5556])
     """
 
-    n_names: int
-    names: pd.Index | None
-    _seen: dict[str, Floats]
-    _settings: Settings
     _problem: Problem
 
     def __init__(
@@ -111,21 +115,23 @@ class PortfolioLayer(torch.nn.Module):
     ) -> None:
         super().__init__()
         values = loadings, specific_var, gamma, kappa, cost, lower, upper, A, b, G, h
-        given: dict[str, Any] = dict(zip(Settings._fields, values, strict=True))
+        given: dict[str, Any] = dict(zip(SETTINGS, values, strict=True))
         self._learned = {k: v for k, v in given.items() if getattr(v, "requires_grad", False)}
         for key, tensor in self._learned.items():
             if key not in LEARNABLE:
                 raise ValueError(f"{key} requires a gradient, which only qp_layer gives: detach it")
             if isinstance(tensor, torch.nn.Parameter):
                 self.register_parameter(f"learned_{key}", tensor)
-        self._build(given)
+        self.names, self.n_names = find_names(given)
+        self._build(given, pd.RangeIndex(self.n_names) if self.names is None else self.names)
         # A short solve shows at once that most problems are feasible.
         if solve(self._problem, np.zeros((1, 1, self.n_names)), 0, steps=50)[1] >= 0:
-            refuse_infeasible(s := self._settings)
+            s = self._settings
+            s.refuse_infeasible(s.lower, s.upper)
             # Equalities that repeat each other may still disagree by rounding: make them agree.
             unit = np.abs(s.A).max(1, keepdims=True) + 1e-300
-            point = np.linalg.lstsq(s.A / unit, s.b / unit[:, 0])[0]
-            self._build(s._replace(b=s.A @ point)._asdict())
+            s.b = s.A @ np.linalg.lstsq(s.A / unit, s.b / unit[:, 0])[0]
+            self._problem = s.packed()
 
     @classmethod
     def from_covariance(
@@ -138,13 +144,12 @@ class PortfolioLayer(torch.nn.Module):
         variance. The `settings` are the layer's other arguments. Gradients reach a tensor `cov`,
         though with `factors` only if its eigenvalues are distinct.
         """
-        values, assets, _ = without_labels(cov)
-        if values.ndim != 2:
-            raise ValueError(f"cov must be one matrix, but has shape {values.shape}")
-        exact = factors is None or whole_number("factors", factors, 0) >= len(assets)
-        stack = values[None].astype(np.float64)
-        correlation, _ = correlations(stack, round_off(values), assets, lambda _: "cov", exact)
-        full = cov.double() if isinstance(cov, torch.Tensor) else torch.from_numpy(stack[0])
+        matrices = Covariances(cov)
+        if matrices.batch:
+            raise ValueError(f"cov must be one matrix, but has shape {np.shape(cov)}")
+        exact = factors is None or whole_number("factors", factors, 0) >= len(matrices.assets)
+        correlation, _ = matrices.split(np.arange(1), definite=exact)
+        full = cov.double() if torch.is_tensor(cov) else torch.tensor(matrices.stack[0].copy())
         full = (full + full.mT) / 2
         if exact:  # any diagonal that leaves the rest positive definite will do
             D = 0.9 * np.linalg.eigvalsh(correlation)[0, 0] * full.detach().diagonal()
@@ -153,21 +158,11 @@ class PortfolioLayer(torch.nn.Module):
             variances, vectors = (x.flip(-1)[..., :factors] for x in torch.linalg.eigh(full))
             B = vectors * variances.clamp(min=0).sqrt()
             D = (full.diagonal() - B.square().sum(1)).clamp(min=0)
-        has_labels = isinstance(cov, pd.DataFrame) or assets != list(range(len(assets)))
-        return cls(pd.DataFrame(B.numpy(), assets) if has_labels else B, D, **settings)
-
-    @property
-    def kappa(self) -> Floats:
-        """Each name's quadratic cost."""
-        return np.broadcast_to(self._packed().by_name[0, 1], self.n_names)  # a read-only view
-
-    @property
-    def cost(self) -> Floats:
-        """Each name's linear cost."""
-        return np.broadcast_to(self._packed().by_name[0, 2], self.n_names)
+        loadings = B if labels_of(cov) is None else pd.DataFrame(B.numpy(), matrices.assets)
+        return cls(loadings, D, **settings)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name in Settings._fields or name in ("names", "n_names"):
+        if name in SETTINGS or (name in ("names", "n_names") and hasattr(self, name)):
             raise AttributeError(f"{name} is fixed when a layer is built: build another layer")
         super().__setattr__(name, value)
 
@@ -193,16 +188,13 @@ class PortfolioLayer(torch.nn.Module):
     def trading_cost(self, trades: Any) -> Any:
         """The linear plus quadratic cost, of shape (...), of changes in weight (..., N)."""
         trades = in_order("trades", trades, self.names)
-        values = self._shaped("trades", trades, None)
-        _refuse_nan("trades", trades, values, self.names, ("row",) * (values.ndim - 1))
+        values: Any = self._shaped("trades", finite_array("trades", trades))
         kappa, cost = self._packed().by_name[0, 1:3]
         if isinstance(trades, torch.Tensor):
-            trades = trades if trades.is_floating_point() else trades.double()
-            linear = trades.abs() @ self._tensor("cost").to(trades)
-            if "kappa" in self._learned or kappa.any():
-                return linear + trades.square() @ self._tensor("kappa").to(trades)
-            return linear
-        total = np.abs(values) @ cost + values**2 @ kappa
+            values = trades if trades.is_floating_point() else trades.double()
+            kappa = torch.as_tensor(self._learned.get("kappa", kappa)).to(values)
+            cost = torch.as_tensor(self._learned.get("cost", cost)).to(values)
+        total = (cost * abs(values) + kappa * values**2).sum(-1)
         return pd.Series(total, trades.index) if isinstance(trades, pd.DataFrame) else total
 
     def extra_repr(self) -> str:
@@ -210,99 +202,86 @@ class PortfolioLayer(torch.nn.Module):
         counts = self.n_names, s.loadings.shape[1], len(s.A), len(s.G)
         return "names={}, factors={}, equalities={}, inequalities={}".format(*counts)
 
-    def _build(self, given: dict[str, Any]) -> None:
-        seen = {key: values_of(key, tensor).copy() for key, tensor in self._learned.items()}
-        settings, names = checked_settings(given | seen)
-        vars(self).setdefault("names", names)
-        vars(self).update(_seen=seen, _settings=settings, _problem=pack(settings))
-        vars(self).update(n_names=len(settings.cost))
+    def _build(self, given: dict[str, Any], assets: pd.Index) -> None:
+        self._settings = Settings(given | self._learned, assets)
+        self._problem, self._seen = self._settings.packed(), self._snapshot()
+
+    def _snapshot(self) -> list[bytes]:
+        return [as_floats(key, tensor).tobytes() for key, tensor in self._learned.items()]
 
     def _packed(self) -> Problem:
         """The problem, packed again if a learned setting has changed."""
-        for key, tensor in self._learned.items():
-            if values_of(key, tensor).tobytes() != self._seen[key].tobytes():
-                self._build(self._settings._asdict())
+        if self._learned and self._snapshot() != self._seen:
+            self._build(vars(self._settings), self._settings.assets)
         return self._problem
-
-    def _tensor(self, key: str) -> torch.Tensor:
-        """A setting at its full shape, on the autograd graph if it is learned."""
-        values = getattr(self._settings, key)
-        if key not in self._learned:
-            return torch.from_numpy(values)
-        tensor = self._learned[key].double().cpu().nan_to_num()
-        return tensor.reshape(values.shape) if key == "loadings" else tensor.expand(values.shape)
-
-    def _shift(self, solution: Solution, shape: tuple[int, ...]) -> torch.Tensor:
-        """Minus the marginal risk and cost. A setting acts as a change of forecast by this much."""
-        B, D, gamma, kappa, cost = map(self._tensor, LEARNABLE)
-        w = torch.from_numpy(solution.weights.reshape(shape))
-        shift = w @ (-gamma * B) @ B.T - gamma * D * w
-        if "kappa" in self._learned or "cost" in self._learned:
-            trades = w.new_tensor(
-                np.diff(solution.weights, axis=1, prepend=solution.holdings).reshape(shape)
-            )
-            shift = shift - 2 * kappa * trades - cost * trades.sign()
-        return shift
 
     def _optimise(self, mu: Any, w_prev: Any, rolling: bool) -> Any:
         names = labels_of(mu) if self.names is None else self.names
         mu, w_prev = in_order("mu", mu, names), in_order("w_prev", w_prev, names)
         if isinstance(mu, pd.DataFrame) and isinstance(w_prev, pd.DataFrame) and not rolling:
             w_prev = in_order("w_prev", w_prev, mu.index, axis=0)
-        axes = ("batch row", "period") if rolling else ("batch row",)
-        forecast = self._shaped("mu", mu, axes)
-        if rolling and forecast.ndim == 1:
-            raise ValueError(f"mu must have a row for each period, but has shape {forecast.shape}")
+        forecast = self._shaped("mu", mu)
+        held = np.zeros(self.n_names) if w_prev is None else self._shaped("w_prev", w_prev)
         batch = forecast.shape[: -1 - rolling]
-        held = (
-            np.zeros(self.n_names) if w_prev is None else self._shaped("w_prev", w_prev, axes[:1])
-        )
+        if forecast.ndim - rolling not in (1, 2):
+            wanted = "(T, N) or (batch, T, N)" if rolling else "(N,) or (batch, N)"
+            raise ValueError(f"mu has shape {forecast.shape}, but must be {wanted}")
         if held.shape[:-1] not in ((), batch):
             raise ValueError(f"w_prev has shape {held.shape}, but mu has {forecast.shape}")
 
         # The kernels see a plain call as paths of one period.
         paths = forecast.reshape(*batch or (1,), forecast.shape[-2] if rolling else 1, self.n_names)
-        solution, failed = solve(problem := self._packed(), paths, held[..., None, :])
+        solution, failed = solve(self._packed(), paths, held[..., None, :])
         if failed >= 0:
-            _refuse_nan("mu", mu, forecast, names, axes)
-            _refuse_nan("w_prev", w_prev, held, names, axes[:1])
-            place = _place(mu, axes, np.unravel_index(failed, forecast.shape[:-1] or 1))
-            raise ValueError(f"no solution found{place}: {STUCK}")
+            finite_array("mu", mu)
+            finite_array("w_prev", held if w_prev is None else w_prev)
+            row, axes = np.unravel_index(failed, forecast.shape[:-1]), getattr(mu, "axes", ())
+            raise ValueError(f"no solution found for {entry('mu', row, axes)}: {STUCK}")
 
-        if self._learned or isinstance(mu, torch.Tensor) or isinstance(w_prev, torch.Tensor):
-            shift = self._shift(solution, forecast.shape) if self._learned else None
-            return Attach.apply((problem, solution, forecast.shape), mu, w_prev, shift)
         result = solution.weights.reshape(forecast.shape)
+        if self._learned or isinstance(mu, torch.Tensor) or isinstance(w_prev, torch.Tensor):
+            return self._on_graph(result, solution, mu, w_prev)
         if isinstance(mu, pd.DataFrame):
             return pd.DataFrame(result, mu.index, names)
         return pd.Series(result, names, name=mu.name) if isinstance(mu, pd.Series) else result
 
-    def _shaped(self, argument: str, value: Any, axes: tuple[str, ...] | None) -> Floats:
-        """`value` as float64 with the names last, after at most the given `axes`."""
-        array = values_of(argument, value)
-        if array.shape[-1:] != (self.n_names,) or (axes and array.ndim > len(axes) + 1):
-            raise ValueError(
-                f"{argument} has shape {array.shape}, but needs {self.n_names} names in its last "
-                "dimension" + (f" and at most {len(axes)} more dimension(s)" if axes else "")
-            )
+    def _shaped(self, argument: str, value: Any) -> Floats:
+        array = as_floats(argument, value)
+        if array.shape[-1:] != (self.n_names,):
+            raise ValueError(f"{argument} has shape {array.shape}, but needs (..., {self.n_names})")
         return array
 
+    def _on_graph(self, weights: Floats, solution: Solution, mu: Any, w_prev: Any) -> torch.Tensor:
+        """The weights as a tensor like the inputs, with gradients by the adjoint."""
+        problem, s, learned = self._problem, self._settings, self._learned
 
-def _refuse_nan(
-    argument: str, value: Any, array: Floats, names: pd.Index | None, axes: tuple[str, ...]
-) -> None:
-    if not np.isfinite(array).all():
-        *index, i = np.argwhere(~np.isfinite(array))[0]
-        name, place = int(i) if names is None else names.tolist()[i], _place(value, axes, index)
-        raise ValueError(
-            f"{argument} is {array[*index, i]} for name {name!r}{place}: "
-            "it must be finite, with no NaN"
-        )
+        def pull_back(grad: Floats) -> list[Floats]:
+            grad = np.ascontiguousarray(grad).reshape(solution.weights.shape)
+            by_mu, by_held = np.empty(grad.shape), np.zeros(solution.holdings.shape)
+            adjoint(problem[:], solution[:], grad, by_mu, by_held)
+            by_settings = [_slope(key, x.shape, s, solution, by_mu) for key, x in learned.items()]
+            return [by_mu.reshape(weights.shape), by_held[:, 0], *by_settings]
+
+        result = Attach.apply(pull_back, weights, mu, w_prev, *learned.values())
+        like = next(x for x in (mu, w_prev, result) if isinstance(x, torch.Tensor))
+        if like.dtype != torch.float64 and like.is_floating_point():
+            # Rounding to nearest could cross a limit, so those weights round inward.
+            result, lower, upper = result.to(like.dtype), *map(torch.tensor, (s.lower, s.upper))
+            w, inward = result.detach(), torch.where(result > upper, -np.inf, np.inf).to(like.dtype)
+            outside = ((w > upper) | (w < lower)) & (lower < upper)
+            result = result + outside * (w.nextafter(inward) - w)
+        return result.to(like.device)
 
 
-def _place(value: Any, axes: tuple[str, ...], index: Any) -> str:
-    """Where a row of `value` is, in words."""
-    if isinstance(value, pd.DataFrame):
-        return f" in {axes[-1]} {value.index[index[0]]}"
-    pairs = zip(axes[len(axes) - len(index) :], index, strict=True)
-    return "".join(f" in {axis} {i}" for axis, i in pairs) if np.ndim(value) > 1 else ""
+def _slope(key: str, shape: Any, s: Settings, solution: Solution, by_mu: Floats) -> Floats:
+    """A setting's gradient. It acts as a change of forecast, by minus the marginal risk and cost:
+
+    -gamma (B B'w + D w) - 2 kappa trades - cost sign(trades).
+    """
+    if key in ("kappa", "cost"):
+        trades = np.diff(solution.weights, axis=1, prepend=solution.holdings)
+        return -by_mu * (2 * trades if key == "kappa" else np.sign(trades))
+    g, w, B = by_mu.reshape(-1, len(s.cost)), solution.weights.reshape(-1, len(s.cost)), s.loadings
+    if key == "loadings":
+        return -s.gamma * (g.T @ (w @ B) + w.T @ (g @ B)).reshape(shape)
+    return -g * (s.gamma * w if key == "specific_var" else w @ B @ B.T + s.specific_var * w)

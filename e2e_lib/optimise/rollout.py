@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 
 from e2e_lib._inputs import Floats
-from e2e_lib.optimise._newton import Problem, adjoint
-from e2e_lib.optimise._problem import aligned, refuse_infeasible
-from e2e_lib.optimise._solution import STUCK, solve
+from e2e_lib.optimise._newton import STUCK, Problem, adjoint, solve
+from e2e_lib.optimise._problem import aligned
 from e2e_lib.optimise.portfolio import PortfolioLayer
 from e2e_lib.optimise.rule import Trades
 
@@ -51,8 +50,8 @@ class Rollout:
         if t >= 0:
             layer, at = self._layers[first + t]
             lower, upper = problem.by_name[t % len(problem.spans)][3:, at]
-            settings = layer._settings._replace(lower=lower, upper=upper)
-            refuse_infeasible(settings, f" in period {first + t}")
+            settings = layer._settings
+            settings.refuse_infeasible(lower, upper, f" in period {first + t}")
             raise ValueError(f"no solution found in period {first + t}: {STUCK}")
 
         def pull_back(by_weights: Floats, by_held: Floats) -> Floats:

@@ -134,8 +134,8 @@ def test_posterior_draws_keep_their_labels(etfs, stack):
         (lambda r: r.assign(XLU=0.0).cov(), "'XLU' a variance of 0"),
         (lambda r: r.assign(XLU=1e-4 / 3).cov(), "'XLU' a variance of"),
         (lambda r: r.assign(XLU=np.nan).cov(), "NaN or infinite for asset 'XLU'"),
-        (lambda r: r.assign(twin=r.SPY).cov(), "'SPY' and 'twin' are perfectly correlated"),
-        (lambda r: r.assign(mix=r.SPY + r.XLU).cov(), "mainly of 'XLU', 'SPY', 'mix'"),
+        (lambda r: r.assign(twin=r.SPY).cov(), r"\['SPY', 'twin'\] are collinear"),
+        (lambda r: r.assign(mix=r.SPY + r.XLU).cov(), r"\['XLU', 'SPY', 'mix'\] are collinear"),
         (lambda r: r.rename(columns={"DIA": "SPY"}).cov(), "'SPY' twice"),
         (lambda r: r.iloc[:10].cov(), "17 assets but rank 9"),
         (lambda r: r.iloc[:17].cov().astype("float32"), "is singular"),
@@ -165,8 +165,8 @@ def test_one_bad_matrix_in_a_long_stack_is_found(stack, where, value):
 @pytest.mark.parametrize(
     ("limits", "message"),
     [
-        ({"lower": 0.15}, "10 floors of 0.15 add up to 1.5, .* at most 1/10"),
-        ({"upper": 0.05}, "10 caps of 0.05 add up to 0.5, .* at least 1/10"),
+        ({"lower": 0.15}, "must be 1, but the floors and caps .* between 1.5 and 10"),
+        ({"upper": 0.05}, "must be 1, but the floors and caps .* between 0 and 0.5"),
         ({"lower": 0.1, "upper": [1] * 9 + [0]}, "no weight of asset 9"),
         ({"upper": [1, 1]}, "upper must be a number, or 10 numbers"),
         ({"lower": None}, "use -np.inf"),
@@ -182,3 +182,9 @@ def test_one_matrix_loads_no_heavy_library():
     code = "import sys, e2e_lib; e2e_lib.min_variance([[1]]); print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"torch", "numba", "cvxpy", "xarray"} & set(loaded)
+
+
+@pytest.mark.parametrize("count", [5, LONG_STACK])
+def test_the_layout_in_memory_does_not_matter(stack, count):
+    found = min_variance(np.asfortranarray(stack[:count]), upper=0.25)
+    assert np.array_equal(found, min_variance(stack[:count], upper=0.25))

@@ -304,9 +304,7 @@ def test_a_setting_cannot_be_assigned_to(key):
     layer = PortfolioLayer(None, [1.0, 1.0], kappa=[1, 2], cost=1e-3)
     with pytest.raises(AttributeError, match="build another layer"):
         setattr(layer, key, 5)
-    with pytest.raises(ValueError, match="read-only"):
-        layer.cost[0] = 0
-    assert layer.cost.tolist() == [1e-3, 1e-3] and layer.kappa.tolist() == [1, 2]
+    assert layer.trading_cost(np.eye(2)) == pytest.approx([1.001, 2.001])
 
 
 def test_a_name_held_at_zero_needs_no_risk_model():
@@ -421,21 +419,21 @@ def test_labels_are_matched():
     with pytest.raises(ValueError, match="label 'w' twice"):
         layer(mu.rename({"x": "w"}))
     dated.loc["2020-01-02", "y"] = np.nan
-    with pytest.raises(ValueError, match="name 'y' in period 2020-01-02"):
+    with pytest.raises(ValueError, match=r"mu\[2020-01-02, 'y'\] is nan"):
         layer.rollout(dated)
 
 
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (dict(lower=0.15), "must be 1, but 10 floors of 0.15 add up to 1.5"),
-        (dict(upper=0.05), "10 caps of 0.05 add up to 0.5"),
-        (dict(upper=np.arange(10) / 100), "10 caps add up to 0.45"),
-        (dict(A=np.full(10, -2), lower=0), "comes to at most -?0"),
+        (dict(lower=0.15), "must be 1, but the floors .* between 1.5 and inf"),
+        (dict(upper=0.05), "between -inf and 0.5"),
+        (dict(upper=np.arange(10) / 100), "between -inf and 0.45"),
+        (dict(A=np.full(10, -2), lower=0), "between -inf and -?0"),
         (dict(lower=0.2, upper=0.1), "asset 0 lies between lower=0.2 and upper=0.1"),
         (dict(A=np.ones((2, 10)), b=[1, 2]), "all at once"),
-        (dict(A=np.zeros(10)), "must be 1, but .* at most 0"),
-        (dict(G=np.ones(10), h=0.5, lower=0.1), "row 0 of G w must be at most 0.5, but 10 floors"),
+        (dict(A=np.zeros(10)), "must be 1, but .* between 0 and 0"),
+        (dict(G=np.ones(10), h=0.5, lower=0.1), "row 0 of G w must be at most 0.5, .* between 1 "),
         (dict(G=np.ones(10), h=0.5), "all at once"),
         (dict(G=np.ones(10)), "both or neither"),
         (dict(G=np.ones(10), h=-np.inf), "h is -inf"),
@@ -444,12 +442,14 @@ def test_labels_are_matched():
         (dict(specific_var=np.arange(10.0)), "no curvature for name 0"),
         (dict(gamma=0), "no curvature"),
         (dict(gamma=-1), "gamma"),
-        (dict(cost=-1), "cost is -1"),
-        (dict(upper=np.nan), "upper is NaN"),
-        (dict(loadings=np.full(10, np.nan)), "loadings is nan for name 0"),
-        (dict(kappa=np.ones(3)), r"kappa has shape \(3,\)"),
+        (dict(cost=-1), r"cost\[0\] is -1"),
+        (dict(upper=np.nan), r"upper\[0\] is nan"),
+        (dict(loadings=np.full(10, np.nan)), r"loadings\[0, 0\] is nan"),
+        (dict(kappa=np.ones(3)), r"kappa must be a number, or 10 numbers, not \(3,\)"),
         (dict(b=None), "both or neither"),
-        (dict(b=[1, 1]), "b has shape"),
+        (dict(b=[[1], [1]]), "batch axes"),
+        (dict(specific_var=np.inf), r"specific_var\[0\] is inf"),
+        (dict(b=[1, 1]), r"b \(2,\), but"),
         (dict(cost="cheap"), "cost must hold numbers"),
         (dict(loadings=np.ones((10, 2000))), "limit of 2,000"),
         (dict(upper=tensor(2.0)), "upper requires a gradient"),
@@ -464,25 +464,25 @@ def test_a_bad_problem_is_explained(change, message):
 def test_a_bad_call_names_the_row():
     layer, good, bad = PortfolioLayer(np.ones(3), 1e-3), torch.zeros(4, 3), torch.zeros(4, 3)
     bad[2, 1] = torch.nan
-    with pytest.raises(ValueError, match="mu is nan for name 1 in batch row 2"):
+    with pytest.raises(ValueError, match=r"mu\[2, 1\] is nan"):
         layer(bad)
-    with pytest.raises(ValueError, match="w_prev is nan for name 1 in batch row 2"):
+    with pytest.raises(ValueError, match=r"w_prev\[2, 1\] is nan"):
         layer(good, bad)
-    with pytest.raises(ValueError, match="in batch row 1 in period 2"):
+    with pytest.raises(ValueError, match=r"mu\[1, 2, 1\] is nan"):
         layer.rollout(torch.stack([good, bad]))
-    with pytest.raises(ValueError, match="no solution found in batch row 1"):
+    with pytest.raises(ValueError, match=r"no solution found for mu\[1\]"):
         layer([[0, 0, 0], [1e308, 0, 0]])
-    with pytest.raises(ValueError, match="needs 3 names"):
+    with pytest.raises(ValueError, match=r"needs \(\.\.\., 3\)"):
         layer(good.T)
     with pytest.raises(ValueError, match="w_prev has shape"):
         layer(good, good[:2])
-    with pytest.raises(ValueError, match="a row for each period"):
+    with pytest.raises(ValueError, match=r"must be \(T, N\)"):
         layer.rollout(good[0])
 
 
 def test_second_derivatives_are_an_error():
     layer = PortfolioLayer(np.ones(3), 1.0)
-    with pytest.raises(RuntimeError, match="first derivatives only"):
+    with pytest.raises(RuntimeError, match="no second derivatives"):
         torch.autograd.functional.hessian(lambda mu: layer(mu).square().sum(), torch.ones(3))
 
 
@@ -520,5 +520,5 @@ def test_limits_never_hide_an_input_that_is_not_finite(bad, argument, kappa):
     layer = PortfolioLayer(None, np.full(40, 1e-3), kappa=kappa, lower=-0.1, upper=0.1)
     inputs = {"mu": np.zeros((3, 40)), "w_prev": np.zeros((3, 40))}
     inputs[argument][2, 17] = bad
-    with pytest.raises(ValueError, match=f"{argument} is {bad} for name 17 in batch row 2"):
+    with pytest.raises(ValueError, match=rf"{argument}\[2, 17\] is {bad}"):
         layer(**inputs)

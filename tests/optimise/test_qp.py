@@ -176,18 +176,18 @@ def test_infeasible_problems_are_refused(seed, kind, gap):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"mu": [[0, 0], [0, np.nan]]}, r"mu\[1\] is nan in batch row 1"),
+        ({"mu": [[0, 0], [0, np.nan]]}, r"mu\[1, 1\] is nan"),
         ({"h": [-np.inf, 1]}, r"h\[0\] is -inf"),
-        ({"h": [[1, 1], [0.4, 0.4]]}, r"infeasible in batch row 1.* A\[0\], G\[0\], G\[1\]"),
+        ({"h": [[1, 1], [0.4, 0.4]]}, r"problem\[1\] is infeasible.* A\[0\], G\[0\], G\[1\]"),
         ({"A": [[1, 1], [2, 2]], "b": [1, 3]}, r"infeasible.* A\[0\], A\[1\]"),
         ({"A": [[0, 0]], "b": [1e-20]}, r"infeasible.* A\[0\]"),
         ({"G": [[0, 0]], "h": [-1e-20]}, r"infeasible.* G\[0\]"),
-        ({"Q": [np.eye(2), np.ones((2, 2))]}, "no curvature in some direction in batch row 1"),
+        ({"Q": [np.eye(2), np.ones((2, 2))]}, r"Q\[1\] is singular.* no curvature"),
         ({"Q": [[1, 2], [2, 1]]}, "eigenvalue is -1"),
-        ({"Q": np.diag([1, 0])}, "no curvature .* variable 1"),
-        ({"b": None}, "A and b must be given together"),
-        ({"b": [1, 1]}, r"shapes must end in .* b \(2,\)"),
-        ({"G": np.eye(3)}, r"G \(3, 3\)"),
+        ({"Q": np.diag([1, 0])}, r"zero for variable \[1\].* no curvature"),
+        ({"b": None}, "A and b .* both or neither"),
+        ({"b": [1, 1]}, r"b \(2,\), but they must end in"),
+        ({"G": np.eye(3)}, r"G has shape \(3, 3\)"),
         ({"mu": np.ones((3, 2)), "h": np.ones((4, 2))}, "do not broadcast"),
         ({"mu": ["a", "b"]}, "mu must hold numbers"),
         ({"mu": pd.Series([0.0, 1.0])}, "mu has labels"),
@@ -216,3 +216,11 @@ def test_changing_tensors_afterwards_does_not_corrupt_the_gradient():
     w.add_(1)[0].backward()
     for one, other in zip(clean, changed, strict=True):
         torch.testing.assert_close(one.grad, other.grad)
+
+
+def test_the_layout_in_memory_does_not_matter():
+    for seed in range(10):
+        (Q, mu, A, b, G, h), expected = planted(seed)
+        problem = Q, np.tile(mu, (4, 1)), A, b, np.tile(G, (4, 1, 1)), h
+        w = qp_layer(*map(np.asfortranarray, problem))
+        np.testing.assert_allclose(w, np.tile(expected, (4, 1)), atol=1e-7, rtol=0)

@@ -92,5 +92,5 @@ def test_failures_name_the_period():
     with pytest.raises(ValueError, match="fell to zero in period 2"):
         Rollout(layers, mask, np.outer(np.arange(5) == 2, [-1.1] * 3), None)(mu, 1)
     mask[3, 1:] = False
-    with pytest.raises(ValueError, match=r"infeasible .* in period 3 .* caps add up to 0\.5"):
+    with pytest.raises(ValueError, match=r"infeasible .* in period 3 .* between -inf and 0\.5"):
         Rollout(layers, mask, np.zeros((5, 3)), None)(mu, 1)
