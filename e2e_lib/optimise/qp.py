@@ -122,7 +122,7 @@ def _solve(Q: Floats, mu: Floats, C: Floats, d: Floats, m: int, noise: float) ->
     The first `m` rows of Cw <= d are equalities, and `noise` is the rounding in C and d.
     If there is no solution, the factors are None and the rows contradict each other.
     """
-    Q, C = Q.copy(), C.copy()  # DAQP reads them as writable and in C order
+    Q, C = Q.copy(), C.copy()  # DAQP refuses read-only arrays, such as broadcast ones
     kept, size = _independent(C[:m], noise), len(Q)
     # DAQP's tolerances are absolute, so the solution should be of order one.
     scale = max(np.abs(mu).max(), np.abs(d[kept]).max(initial=0), -d.min(initial=0)) or 1.0
