@@ -179,6 +179,8 @@ def _stacked(given: dict[str, Any]) -> tuple[Any, ...]:
     for name, x in given.items():
         if hasattr(x, "keys"):
             raise ValueError(f"{name} has labels, but qp_layer matches by position: pass an array")
+        if "complex" in str(getattr(x, "dtype", "")):
+            raise ValueError(f"{name} must be real")
         shapes[name] = tuple((x if torch.is_tensor(x) else as_floats(name, x)).shape)
     size = shapes["mu"][-1] if shapes["mu"] else 0
     if not size or shapes["Q"][-2:] != (size, size):

@@ -224,3 +224,9 @@ def test_the_layout_in_memory_does_not_matter():
         problem = Q, np.tile(mu, (4, 1)), A, b, np.tile(G, (4, 1, 1)), h
         w = qp_layer(*map(np.asfortranarray, problem))
         np.testing.assert_allclose(w, np.tile(expected, (4, 1)), atol=1e-7, rtol=0)
+
+
+@pytest.mark.parametrize("form", [np.array, torch.tensor])
+def test_complex_numbers_are_refused(form):
+    with pytest.raises(ValueError, match="mu must be real"):
+        qp_layer(np.eye(2), form([1 + 1j, 0]))
