@@ -1,7 +1,5 @@
 """Tell one asset's fields from several assets' prices, and find the field to read."""
 
-from itertools import permutations
-
 import numpy as np
 import pandas as pd
 
@@ -9,7 +7,8 @@ from e2e_lib._dates import periods_per_year
 
 # Names settle what the numbers leave open, as in a file of a few rows. The best come first.
 PRICE_NAMES = [r"adj(usted)?\W?.?(close)?\W*", r"close(/last)?\W*", "price|last|prc"]
-FIELD_NAME = r"(adj.*)?(open|high|low|bid|ask|market.?cap)|" + "|".join(PRICE_NAMES)
+FIELD_NAME = "|".join(["open|high|low|market.?cap", *PRICE_NAMES])
+CLEAR_LEAD = 13  # days won less days lost, which chance seldom gives
 
 
 def named(columns: pd.Index, patterns: list[str]) -> list[str]:
@@ -22,74 +21,53 @@ def named(columns: pd.Index, patterns: list[str]) -> list[str]:
 
 def price_fields(table: pd.DataFrame) -> list[str]:
     """The candidates for the price, in a table by asset and date; none if they are assets."""
-    numbers = table.iloc[:, :64].apply(pd.to_numeric, errors="coerce").sort_index()
-    numbers = numbers.where(np.isfinite(numbers))
-    moves = np.log(numbers.where(numbers > 0)).groupby(level=0).diff()
-    # No price typically moves by 150% a year.
-    yearly = moves.abs().median() * periods_per_year(numbers.index.unique(1).sort_values()) ** 0.5
-    volume = (yearly > 1.5) & (numbers.median() > 1000) | numbers.columns.str.match("(?i).*volume")
-    prices = numbers.loc[:, ((numbers <= 0).mean() < 0.1) & moves.any() & ~volume]
-    names, closes = named(table.columns, PRICE_NAMES), _closes(prices)
-    if {"PRC", "RET"} <= set(numbers) and any(abs(np.expm1(moves.PRC) - numbers.RET) > 0.3):
-        return ["PRC", "RET"]  # CRSP's return knows of a split that its price does not
-    if len(names) == 1 and names[0] in closes:
-        return _adjusted(names, prices, moves)
-    known = len(named(prices.columns.union(names), [FIELD_NAME]))
-    if len(names) == 1 and (2 * known > len(prices.columns.union(names)) or (closes and known > 2)):
-        return names
-    if any(closes.values()):
-        return _adjusted(list(closes), prices, moves)
-    if closes and prices.shape[1] <= 5:
-        return list(prices)
-    if prices.shape[1] == 1:
-        # Beside one asset's lone price there may be its volume and its own change.
-        agrees = numbers.mul(moves[prices.columns[0]], axis=0).lt(0).mean() < 0.05
-        others = sum(volume | agrees & (numbers < 0).any())
-        if 0 < others == table.shape[1] - 1 or len(table.index.unique(0)) > 1:
-            return list(prices)
-    may_be_volume = (moves.abs().median() > 0.1) & (numbers.median() > 1e5)
-    return list(table) if any(volume | may_be_volume) else []
+    numbers = table.apply(pd.to_numeric, errors="coerce").sort_index()
+    logs = np.log(numbers.where(np.isfinite(numbers) & (numbers > 0)))
+    moves = logs.groupby(level=0).diff()
+    move, level = moves.abs().median(), numbers.median()
+    # No price typically moves by 150% a year. A month's volume may move less, but is huge.
+    yearly = move * periods_per_year(numbers.index.unique(1).sort_values()) ** 0.5
+    volume = (yearly > 1.5) & (level > 1000) | numbers.columns.str.match("(?i).*volume")
+    prices = numbers.columns[((numbers <= 0).mean() < 0.1) & moves.any() & ~volume][:32]
+    related, twin, is_close = _compare(logs[prices].dropna(how="all").to_numpy()[-500:])
+    names, is_long = named(table.columns, PRICE_NAMES), len(table.index.unique(0)) > 1
+    is_named = prices.isin(named(table.columns, [FIELD_NAME]) if names else [])
+    if not (is_long or any(is_close) or sum(related | is_named) > len(prices) / 2):
+        return list(prices) if any(volume | (move > 0.1) & (level > 1e5)) else []
+
+    for name in named(table.columns, ["ret"]) if names else []:
+        if any(abs(np.expm1(moves[names[0]]) - numbers[name]) > 0.3):
+            return [*names, name]  # CRSP's return knows of a split that its price does not
+    closes = names or list(prices[is_close]) or list(prices)
+    twins = prices[twin[prices.isin(closes[:1])].any(axis=0) & (~is_named | prices.isin(closes))]
+    if named(table.columns, PRICE_NAMES[:1]) or not closes or not set(closes) <= set(twins):
+        return closes
+    return _adjusted(logs[twins], moves[twins].dropna())
 
 
-def _closes(prices: pd.DataFrame) -> dict[str, bool]:
-    """The columns between a high and a low that may be closes, and whether each surely is."""
-    values, closes = np.log(prices.where(prices > 0).dropna(how="all").to_numpy()[-500:]), {}
-    for high, low in permutations(range(values.shape[1]), 2):
-        if abs(high - low) > 4 or np.mean(values[:, high] < values[:, low]) > 0.01:
-            continue
-        bars = values[values[:, high] > values[:, low]]
-        for column in (inside := _inside(bars, bars[:, [high]], bars[:, [low]])):
-            own, rivals = bars[:, [column]], np.c_[bars[:, inside], bars[:, [high, low]].mean(1)]
-            # Today's open is nearer to yesterday's close than the reverse: a sign test.
-            votes = np.sign(abs(own[1:] - rivals[:-1]) - abs(rivals[1:] - own[:-1]))
-            lead = np.nansum(votes, axis=0) / len(votes) ** 0.5
-            if lead.min() > -2.5:
-                closes[prices.columns[column]] = lead.max() > 3 or len(bars) > 200
-    return closes
+def _compare(logs: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Mark the log prices that belong with another, the pairs that move alike, and the closes."""
+    gap = logs[:, :, None] - logs[:, None, :]
+    step, move = abs(np.diff(gap, axis=0)), abs(np.diff(logs, axis=0))[:, :, None]
+    # The gap between two prices of one day is new each day. Between two assets, it builds up.
+    size, change = np.nansum(abs(gap[1:]), axis=0), np.nansum(step.clip(max=0.2), axis=0)
+    above = ((gap < 0).sum(axis=0) <= len(gap) / 50) & (size < 1.75 * change)
+    near = above | above.T | (size < change)
+    twin = (np.nansum(np.sign(move / 10 - step), axis=0) > 0) & ~near
+    # A close lies between a high and a low, and tomorrow's prices start from it.
+    inside = above.any(axis=0) & above.any(axis=1)
+    overnight = abs(logs[1:, None, :] - logs[:-1, :, None])
+    lead = near * np.nansum(np.sign(overnight.swapaxes(1, 2) - overnight), axis=0)
+    unbeaten = inside & (lead[:, inside] > -CLEAR_LEAD).all(axis=1)
+    closes = unbeaten & any(lead[unbeaten].sum(axis=1) > CLEAR_LEAD)
+    # A twin a thousand times as large is the market value, and no candidate for the price.
+    return (near | twin).sum(axis=1) > 1, twin & (size < np.log(1000) * len(gap)), closes
 
 
-def _inside(bars: np.ndarray, high: np.ndarray, low: np.ndarray) -> list[int]:
-    """The columns that range from `low` to `high` afresh each day, as ordered assets do not."""
-    # A day's range is about two of its moves.
-    if len(bars) < 2 or not 1 / 8 < abs(np.diff(high, axis=0)).mean() / (high - low).mean() < 1.5:
-        return []
-    place, chance = (bars - low) / (high - low), min(0.3, len(bars) ** -0.5)
-    within = (abs(place - 0.5) <= 0.5).mean(axis=0) >= 0.97
-    roams = (abs(np.diff(place, axis=0)) > 0.2).mean(axis=0) > 0.5 - chance
-    escapes = ((bars[1:] > high[:-1]) | (bars[1:] < low[:-1])).mean(axis=0) >= 0.3 - chance
-    return np.flatnonzero(within & roams).tolist() if any(within & roams & escapes) else []
-
-
-def _adjusted(closes: list[str], prices: pd.DataFrame, moves: pd.DataFrame) -> list[str]:
-    """Prefer a column that moves as the close does, but for gaining dividends and not splitting."""
-    own = moves[closes[0]]
-    apart = moves[prices.columns].sub(own, axis=0)
-    noise, distance = apart.abs().median(), np.log(prices.div(prices[closes[0]], axis=0)).abs()
-    twins = prices.columns[(noise <= own.abs().mean() / 4) & (distance.min() < np.log(1000))]
-    gain = apart.mask(apart.abs() > 0.2, moves.abs().rsub(own.abs(), axis=0)).sum()
-    better = twins[(gain > 20 * noise + 0.001)[twins]]
-    # An adjusted price meets the close somewhere; a P/E ratio or another share class does not.
-    candidates = list(dict.fromkeys([*closes, *better]))
-    if set(candidates) <= set(twins[distance.min()[twins] < 1e-6]):
-        return [gain[candidates].idxmax()]
-    return candidates
+def _adjusted(twins: pd.DataFrame, moves: pd.DataFrame) -> list[str]:
+    """Of log prices that move alike, the one that gains dividends and does not jump at splits."""
+    # An adjusted price ends at the close; a P/E ratio or another share class does not.
+    if twins.ffill().iloc[-1].nunique() > 1:
+        return list(twins)
+    split = moves.max(axis=1) - moves.min(axis=1) > 0.2
+    return [(moves[~split].sum() - moves[split].abs().sum()).idxmax()]

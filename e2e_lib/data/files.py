@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,10 +10,10 @@ import pandas as pd
 from e2e_lib._calendar import join_by_period
 from e2e_lib._dates import periods_per_year
 from e2e_lib._market import clean_returns, clean_table, first_cell
-from e2e_lib.data.cells import decimal_mark, parse_dates, parse_number
+from e2e_lib.data.cells import decimal_mark, parse_number
 from e2e_lib.data.columns import by_asset, one_column_an_asset
 from e2e_lib.data.layout import find_table
-from e2e_lib.data.sheet import read_sheets
+from e2e_lib.data.sheet import read_cells
 
 # Ken French's and CRSP's codes for a missing return; a loss of 66% is possible, but not 6,600%.
 CODES = [-99.99, -999.0, *"ABCDE"]
@@ -27,7 +26,7 @@ def read_returns(
     kind: str,
     *,
     column: str | list[str] | None = None,
-    sheet: str | list[str] | None = None,
+    sheet: str | None = None,
     dayfirst: bool | None = None,
     decimal: str | None = None,
     encoding: str = "utf-8-sig",
@@ -48,8 +47,8 @@ def read_returns(
     kind : {"prices", "returns", "percent"}
         What the numbers are: a gain of 1.2% is 0.012 in "returns" and 1.2 in "percent".
         There is no default, because a wrong guess would spoil every result.
-    column, sheet : str or list of str, optional
-        The field that holds the numbers, or the assets to keep; and a workbook's sheets.
+    column, sheet : str, optional
+        The field that holds the numbers, or a list of the assets to keep; and a workbook's sheet.
     dayfirst : bool, optional
         Whether 01/02/2024 is the first of February.
     decimal : {".", ","}, optional
@@ -77,77 +76,58 @@ def read_returns(
         raise ValueError(f"kind must be 'prices', 'returns' or 'percent', not {kind!r}")
     if decimal not in (None, ".", ","):
         raise ValueError(f"decimal must be '.' or ',', not {decimal!r}")
-    tables = []
-    for file in (Path(each).expanduser() for each in _listed(path)):
+    paths = [path] if isinstance(path, str | os.PathLike) else path
+    files, tables = [Path(each).expanduser() for each in paths], []
+    if not files:
+        raise ValueError("path is an empty list")
+    for file in files:
         if not file.is_file():
             raise ValueError(f"path: there is no file {file.absolute()}")
         try:
-            sheets, separator = read_sheets(file, _listed(sheet), encoding)
-            for stem, grid in sheets.items():
-                above, dates, values = find_table(grid)
-                cells = by_asset(above, values, parse_dates(dates, dayfirst), stem)
-                mark = decimal or decimal_mark(cells, usual="." if separator == "," else None)
-                tables.append((stem, _read_table(cells, kind, _listed(column), mark)))
+            grid, separator = read_cells(file, sheet, encoding)
+            cells = by_asset(*find_table(grid, dayfirst), file.stem)
+            mark = decimal or decimal_mark(cells, usual="." if separator == "," else None)
+            tables.append(_read_table(cells, kind, column, mark))
         except ValueError as error:
             raise ValueError(f"{file.name}: {error}") from None
-    table = join_by_period(_named(tables), compound=kind != "prices")
+    # One heading over every file's only column names a field, not an asset.
+    if len(tables) > 1 and len({asset for table in tables for asset in table}) == 1:
+        tables = [t.set_axis([file.stem], axis=1) for t, file in zip(tables, files, strict=True)]
+    table = join_by_period(tables, compound=kind != "prices")
     if kind == "prices":
         table = table / table.ffill().shift() - 1
         if table.isna().all(axis=None):
-            raise ValueError(f"{tables[0][0]}: a return needs prices on at least two dates")
+            raise ValueError(f"{files[0].name}: a return needs prices on at least two dates")
     return clean_returns(table.dropna(axis=1, how="all"))
 
 
-def _listed(names: Any) -> list:
-    return [names] if isinstance(names, str | os.PathLike | int) else list(names or [])
-
-
-def _read_table(cells: pd.DataFrame, kind: str, columns: list[str], mark: str) -> pd.DataFrame:
+def _read_table(
+    cells: pd.DataFrame, kind: str, column: str | list | None, mark: str
+) -> pd.DataFrame:
     """Prices or decimal returns, one column an asset, from cells indexed by asset and date."""
     per_cent = 1 if kind == "percent" else 0.01
     numbers = cells.map(lambda cell: parse_number(cell, mark, per_cent))
     numbers = numbers.mask(numbers.isin(MISSING[kind]))
-    if len(crsp := {c: c.upper() for c in numbers if c in ("prc", "ret", "retx", "dlret")}) > 1:
-        numbers, columns = numbers.rename(columns=crsp), [crsp.get(c, c) for c in columns]
-    if "PRC" in numbers:  # CRSP's price is negative where it is the middle of bid and ask
-        numbers["PRC"] = pd.to_numeric(numbers["PRC"]).abs().replace(0, np.nan)
-    if kind == "returns" and {"RET", "DLRET"} <= set(numbers):  # and its return omits a delisting
-        last = pd.to_numeric(numbers.pop("DLRET"), errors="coerce")
-        numbers["RET"] = (1 + pd.to_numeric(numbers["RET"])).mul(1 + last, fill_value=1) - 1
-    table = clean_table(one_column_an_asset(numbers, kind == "prices", columns), "the table")
-    if kind == "prices":
-        _refuse_bad_prices(table)
-    if kind == "percent":
-        _refuse_decimals(table)
+    wanted = [] if column is None else [str(name) for name in np.atleast_1d(column)]
+    table = clean_table(one_column_an_asset(numbers, kind == "prices", wanted), "the table")
+    _refuse_other_kinds(table, kind)
     return table / 100 if kind == "percent" else table
 
 
-def _refuse_decimals(percent: pd.DataFrame) -> None:
-    """Refuse returns that go up and down, but far too little to be percentages."""
-    # An interest rate is as small, but seldom negative.
-    risky = percent.loc[:, (percent < 0).sum() >= np.maximum(5, 0.3 * percent.count())]
+def _refuse_other_kinds(table: pd.DataFrame, kind: str) -> None:
+    """Refuse the prices and percentages that would pass for returns once converted."""
+    if kind == "prices" and (bad := table <= 0).any(axis=None):
+        place, value = first_cell(table, bad)
+        message = f"the price of {place} is {value:g}, but prices must be above zero. "
+        if (table < 0).any().all():
+            raise ValueError(f"{message}These look like returns: use kind='returns' or 'percent'.")
+        raise ValueError(f"{message}Leave the cell empty if there was no price, or pass column=.")
+    # An interest rate is as small as a decimal return, but seldom negative.
+    risky = table.loc[:, (table < 0).sum() >= np.maximum(5, 0.3 * table.count())]
     typical = risky.abs().median().max()
-    if typical * periods_per_year(percent.index) ** 0.5 < QUIETEST:
+    if kind == "percent" and typical * periods_per_year(table.index) ** 0.5 < QUIETEST:
         raise ValueError(
             f"no asset typically moves by more than {typical:.2g}, which looks like decimal "
             "returns, not percentages: use kind='returns'. A spreadsheet cell that shows 1.2% "
             "holds 0.012. If they are percentages, divide them by 100 first."
         )
-
-
-def _refuse_bad_prices(prices: pd.DataFrame) -> None:
-    if (bad := prices <= 0).any(axis=None):
-        place, value = first_cell(prices, bad)
-        message = f"the price of {place} is {value:g}, but prices must be above zero. "
-        if (prices < 0).sum().sum() > 0.1 * prices.count().sum():
-            raise ValueError(f"{message}These look like returns: use kind='returns' or 'percent'.")
-        raise ValueError(f"{message}Leave the cell empty if there was no price, or pass column=.")
-
-
-def _named(tables: list[tuple[str, pd.DataFrame]]) -> list[pd.DataFrame]:
-    if not tables:
-        raise ValueError("path is an empty list")
-    # One heading over every file's only column names a field, not an asset.
-    if len(tables) > 1 and len({asset for _, table in tables for asset in table}) == 1:
-        return [table.set_axis([stem], axis=1) for stem, table in tables]
-    return [table for _, table in tables]

@@ -1,58 +1,47 @@
 """Find the table among a file's cells: its header, its dates and its end."""
 
-import re
-
 import pandas as pd
 
-from e2e_lib.data.cells import is_date, parse_number
+from e2e_lib.data.cells import choose_dates, date_readings
+
+UNIT = r"|-|%|[$€£]|USD|EUR|GBP|\(.*\)|\[.*\]"
 
 
-def find_table(cells: pd.DataFrame) -> tuple[pd.DataFrame, pd.Series, pd.DataFrame]:
-    """Split the first table into the rows above it, its dates and its other cells."""
+def find_table(cells: pd.DataFrame, dayfirst: bool | None) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Give the rows above the first table, and its cells, indexed by line number and date."""
     if cells.empty:
         raise ValueError("the file is empty")
-    dates = cells[dates_by_column(cells).idxmax()]
-    values = cells.drop(columns=dates.name)
-    filled = (values != "").any(axis=1)
-    dated = is_date(dates)
+    near_top = date_readings(cells.iloc[:100, :50].stack()).dropna(axis=1, how="all")
+    dates = cells[near_top.notna().any(axis=1).groupby(level=1).sum().idxmax()]
+    values, readings = cells.drop(columns=dates.name), date_readings(dates, list(near_top))
+    dated, filled = readings.notna().any(axis=1), (values != "").any(axis=1)
     if not (dated & filled).any():
         raise ValueError(
             "found no column of dates with values beside it. Give each date a row, write it "
             "like 2020-03-31 (not as a serial number like 43921), and separate the columns by "
             "commas, semicolons or tabs."
         )
-    first = (dated & filled).idxmax()
-    above = cells.loc[: first - 1][filled.loc[: first - 1]]
-    if above.empty or (re.search(r"\d", dates[above.index[-1]]) and _has_number(above.iloc[-1])):
-        line = first if above.empty else above.index[-1]
+    first, last = (dated & filled).idxmax(), dated[::-1].idxmax()
+    numeric = values[~dated].stack().str.fullmatch(r"\W*\d[\W\deE]*").groupby(level=0).any()
+    above = values[filled & (values.index < first)]
+    if len(above) > 1 and above.iloc[-1].str.fullmatch(UNIT).all() and above.iloc[-2].all():
+        above = above.iloc[:-1]
+    header, has_digit = max(above.index, default=first), dates.str.contains(r"\d")
+    if above.empty or (numeric[header] and has_digit[header]):
         raise ValueError(
-            f"line {line} should be a header naming the assets, or start with a date like "
+            f"line {header} should be a header naming the assets, or start with a date like "
             "2020-03-31. Dates must run down the rows."
         )
 
-    # Rows with no date are notes, repeated headers, the start of another table, or mistakes.
-    last, repeated = dated[::-1].idxmax(), dates.duplicated()
-    headers = {tuple(row) for row in above.to_numpy()}
-    for line in dates.index[~dated & (dates.index > first)]:
-        if tuple(cells.loc[line]) in headers:
-            continue
-        numeric = _has_number(values.loc[line])
-        if line > last and not (numeric and re.search(r"\d|^$", dates[line])):
-            break
-        if not numeric and repeated[dated.loc[line:].idxmax()]:
-            last = line
-            break
-        if filled[line] and (numeric or (cells.loc[line] != "").sum() > 1):
-            raise ValueError(f"line {line}: {dates[line]!r} is not a date")
-    body = dates.index[dated & (dates.index >= first) & (dates.index <= last)]
-    return above.drop(columns=dates.name), dates[body], values.loc[body]
-
-
-def dates_by_column(cells: pd.DataFrame) -> pd.Series:
-    """Count the dates near the top of each column."""
-    return is_date(cells.iloc[:200, :50].stack()).groupby(level=1).sum()
-
-
-def _has_number(row: pd.Series) -> bool:
-    numbers = (parse_number(cell, mark) for cell in row for mark in ".,")
-    return any(isinstance(number, float) and pd.notna(number) for number in numbers)
+    # The first row with no date ends the table, unless it repeats the header or is a passing note.
+    goes_on = (~dates[dated].duplicated()).reindex(dates.index, method="bfill", fill_value=False)
+    end = cells[~dated & (filled | ~goes_on)].drop_duplicates().loc[first:].first_valid_index()
+    is_total = (dates.index > last) & (dates != "") & ~has_digit
+    if end and (goes_on[end] or (numeric[end] and not is_total[end])):
+        raise ValueError(f"line {end}: {dates[end]!r} is not a date")
+    values = values[dated].loc[first:end]
+    # A column before the dates holds row numbers if it has no name, or counts up.
+    ones = (values.loc[:, : dates.name].apply(pd.to_numeric, errors="coerce").diff() == 1).sum()
+    counters = ones.index[(above.loc[header, ones.index] == "") | (ones >= max(2, len(values) - 1))]
+    days = choose_dates(dates[values.index], readings.loc[values.index], dayfirst)
+    return above.drop(columns=counters), values.drop(columns=counters).set_index(days, append=True)

@@ -5,21 +5,17 @@ import io
 import re
 import zipfile
 from collections.abc import Iterable
-from contextlib import closing
 from pathlib import Path
 
 import pandas as pd
 from openpyxl import load_workbook
 
-from e2e_lib.data.layout import dates_by_column
-
 MAX_BYTES = 100_000_000
 MAX_CELLS = 20_000_000
-Sheets = tuple[dict[str, pd.DataFrame], str]
 
 
-def read_sheets(path: Path, wanted: list[str], encoding: str) -> Sheets:
-    """Give each wanted sheet's non-empty rows as text, by line number, and the separator."""
+def read_cells(path: Path, sheet: str | None, encoding: str) -> tuple[pd.DataFrame, str]:
+    """Give the file's non-empty rows as text, indexed by line number, and its separator."""
     _check_size(path.stat().st_size, MAX_BYTES, "bytes")
     if path.suffix.lower() not in (".xlsx", ".xlsm"):
         return _read_text(path, encoding)
@@ -27,20 +23,18 @@ def read_sheets(path: Path, wanted: list[str], encoding: str) -> Sheets:
         with zipfile.ZipFile(path) as archive:
             unpacked = sum(part.file_size for part in archive.infolist())
         _check_size(unpacked, MAX_BYTES, "bytes once unpacked")
-        book = load_workbook(path, read_only=True, data_only=True)
+        book = load_workbook(io.BytesIO(path.read_bytes()), read_only=True, data_only=True)
     except (zipfile.BadZipFile, KeyError):
         raise ValueError("this is not an xlsx workbook: save it again as xlsx or CSV") from None
-    grids = {}
-    with closing(book):
-        for sheet in (each for each in book if each.title in wanted or not wanted):
-            sheet.reset_dimensions()  # or every row is padded to the farthest cell
-            grid = _grid(["" if c is None else str(c) for c in row] for row in sheet.values)
-            is_dated = not grid.empty and dates_by_column(grid).max() > 1
-            if wanted or is_dated or len(book.sheetnames) == 1:
-                grids[sheet.title] = grid
-    if len(grids) != (len(wanted) or 1):
-        raise ValueError(f"pass sheet= with one of the sheets {book.sheetnames}, or a list of them")
-    return grids if len(grids) > 1 else {path.stem: grids.popitem()[1]}, ","
+    grids = []
+    for page in (each for each in book if sheet in (None, each.title)):
+        page.reset_dimensions()  # or every row is padded to the farthest cell
+        grids.append(_grid(["" if c is None else str(c) for c in row] for row in page.values))
+    # The least table has two dates and two numbers; a sheet with less holds notes.
+    tables = [grid for grid in grids if sum(cell[-1:].isdigit() for cell in grid.values.flat) > 3]
+    if len(tables) > 1 or not grids:
+        raise ValueError(f"pass sheet= with one of the sheets {book.sheetnames}")
+    return (tables or grids)[0], ","
 
 
 def _grid(rows: Iterable[list[str]]) -> pd.DataFrame:
@@ -58,7 +52,7 @@ def _check_size(size: int, limit: int, unit: str) -> None:
         raise ValueError(f"the file has {size:,} {unit}; the limit is {limit:,}")
 
 
-def _read_text(path: Path, encoding: str) -> Sheets:
+def _read_text(path: Path, encoding: str) -> tuple[pd.DataFrame, str]:
     try:
         text = path.read_text(encoding=encoding)
     except UnicodeError:
@@ -69,11 +63,10 @@ def _read_text(path: Path, encoding: str) -> Sheets:
         ) from None
     # Commas come last, because they also occur inside numbers and dates.
     lines = [line for line in text[:200_000].split("\n") if re.search(r"\d", line)]
-    separator = next(
-        (s for s in ";\t|" if sum(s in x.strip() for x in lines) > len(lines) / 2), ","
-    )
+    usual = (mark for mark in ";\t|" if sum(mark in x.strip() for x in lines) > len(lines) / 2)
+    separator = next(usual, ",")
     reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
     try:
-        return {path.stem: _grid(reader)}, separator
+        return _grid(reader), separator
     except csv.Error as error:
         raise ValueError(f"line {reader.line_num} is not CSV: {error}") from None

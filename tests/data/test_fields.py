@@ -57,10 +57,10 @@ LAYOUTS = {
     "日付 始値 高値 安値 終値 出来高 調整後終値": "open high low close volume adjusted",
     "날짜 종가 시가 고가 저가 거래량 변동": "close open high low volume change",
     "Дата Цена Откр. Макс. Мин. Объём": "close open high low volume",
-    "Tarih Kapanış Yüksek Düşük": "close high low",
     "Datum Vortag Erster Hoch Tief Schluss Mittel Wert": "previous open high low close mean cap",
     "Datum Kurs Umsatz": "adjusted volume",
-    "Fecha Valor Variación": "adjusted change",
+    "Datum Schlusskurs Bereinigt": "close adjusted",
+    "Fecha Ajustado Cierre": "adjusted close",
     "t c h l o v a": "close high low open volume adjusted",
     "Date Open Close": "open close",
     "Date Close Adj_Close Volume": "close adjusted volume",
@@ -89,6 +89,25 @@ def test_unnamed_fields_give_the_close_or_a_question(read, seed, rows, order):
         assert "column=" in str(error)
         got = read(unnamed, column="y")
     assert_returns(got, table["close"])
+
+
+@pytest.mark.parametrize("fields", ["close high low", "open close", "close change", "close cap"])
+@pytest.mark.parametrize("rows", [30, 100, 400])
+def test_a_few_unnamed_fields_are_never_several_assets(read, fields, rows):
+    table = share(rows, rows)
+    unnamed = table[fields.split()].rename(columns=lambda name: name[::-1])
+    try:
+        got = read(unnamed)
+    except ValueError as error:
+        assert "column=" in str(error)
+        got = read(unnamed, column="esolc")
+    assert_returns(got, table["close"])
+
+
+def test_a_price_adjusted_to_a_later_date_is_asked_about(read):
+    table = pd.DataFrame({"Kurs": share()["close"], "Bereinigt": 0.9 * share()["adjusted"]})
+    with pytest.raises(ValueError, match=r"\['Kurs', 'Bereinigt'\].*column="):
+        read(table)
 
 
 def test_the_open_is_not_read_for_want_of_a_close(read):
@@ -127,12 +146,26 @@ def assets(kind, rows, seed):
     return pd.DataFrame(50 * np.exp(logs), dates, ["OPEN", "LOW", "HIGH", "A", "B", "C"]).round(3)
 
 
-@pytest.mark.parametrize(
-    "kind", ["similar prices", "share classes", "trackers", "yield curve", "noisy yields"]
-)
+@pytest.mark.parametrize("kind", ["similar prices", "yield curve", "noisy yields"])
 @pytest.mark.parametrize("rows", [25, 60, 500])
 def test_several_assets_are_never_one_assets_fields(read, kind, rows):
     prices = assets(kind, rows, seed=rows)
+    np.testing.assert_allclose(read(prices), prices.pct_change()[1:], atol=1e-12)
+
+
+@pytest.mark.parametrize("kind", ["share classes", "trackers"])
+@pytest.mark.parametrize("rows", [25, 60, 500])
+def test_assets_that_move_as_one_are_asked_about_unless_most_do_not(read, kind, rows):
+    prices = assets(kind, rows, seed=rows)
+    with pytest.raises(ValueError, match=r"'OPEN'.*'C'.*column="):
+        read(prices)
+    np.testing.assert_allclose(read(prices, column=list(prices)), prices.pct_change()[1:])
+    mixed = prices[["A", "B"]].join(assets("similar prices", rows, 1).add_prefix("x"))
+    np.testing.assert_allclose(read(mixed), mixed.pct_change()[1:], atol=1e-12)
+
+
+def test_tickers_may_be_called_like_crsps_fields(read):
+    prices = assets("similar prices", 60, 0).set_axis(["RET", "PRC", "LAST", "A", "B", "C"], axis=1)
     np.testing.assert_allclose(read(prices), prices.pct_change()[1:], atol=1e-12)
 
 
@@ -237,8 +270,11 @@ def test_under_any_closures_returns_compound_to_the_ratio_of_prices(tmp_path, cl
 
 
 @pytest.mark.parametrize("case", [str.upper, str.lower])
-def test_crsp_follows_a_permno_through_a_new_ticker_to_its_delisting_return(read, case):
+def test_crsp_follows_a_permno_through_a_new_ticker_and_does_not_hide_a_delisting(read, case):
     rows = [f"7,2020{m:02}28,{'OLD' if m < 4 else 'NEW'},11,-20.5,0.0{m}," for m in range(1, 7)]
     text = "\n".join([case("PERMNO,date,TICKER,SHRCD,PRC,RET,DLRET"), *rows]) + "-0.5"
-    found = read(text, "returns")
-    assert found["Oak"].tolist() == pytest.approx([0.01, 0.02, 0.03, 0.04, 0.05, 1.06 * 0.5 - 1])
+    with pytest.raises(ValueError, match=case(r"'RET', 'DLRET'")):
+        read(text, "returns")
+    found = read(text, "returns", column=case("RET"))
+    assert found["Oak"].tolist() == pytest.approx([0.01, 0.02, 0.03, 0.04, 0.05, 0.06])
+    assert read(text, "returns", column=case("DLRET"))["Oak"].tolist() == [-0.5]

@@ -68,6 +68,9 @@ def test_every_way_of_saving_gives_the_same_returns(
         PRICES.reset_index().rename_axis("No.").to_csv(),
         "".join(f",{line}\n" for line in PRICES.reset_index().to_csv().splitlines()),
         ",,Price\n" + CLEAN,
+        PRICES.reset_index()[["Oak", "Date", "Élan"]]
+        .to_csv(index=False)
+        .replace("n\n", "n\n,,EUR\n"),
         PRICES.reset_index()[["Oak", "Élan", "Date"]].to_csv(index=False),
         "Price,Close,Close,Volume,Volume\nTicker,Oak,Élan,Oak,Élan\nDate,,,,\n"
         + PRICES.assign(a=7, b=0).to_csv(header=False),
@@ -183,7 +186,10 @@ def test_each_ambiguity_names_the_option_that_settles_it(save):
         (CLEAN, "levels", "kind must be"),
         ("Date,A\n20240129,1.2\n20240130,-0.8\n20240131,-2.1", "returns", "like percentages"),
         ("Date,A\n13/01/2024,1\n01/14/2024,2", "prices", "another order"),
+        (CLEAN.replace("2024-01-31", "31 Jan 2024"), "prices", "line 3: .*another.*spelling"),
+        (CLEAN.replace("2024-02-01", "Date,Élan,Oak\n2024-02-01"), "prices", "line 4: 'Date'"),
         ("", "prices", "empty"),
+        ("Date,Oak\n2024-01-30,#N/A\n2024-01-31,#N/A", "prices", "holds no numbers"),
         (CLEAN.replace("19.5", "1950"), "prices", "'Élan' on 2024-01-31 is 97.5 times"),
         (CLEAN.replace("992.25", "9.9225"), "prices", "'Oak' on 2024-02-01 is 0.0098 times"),
         (PRICES.assign(Volume=[5, 9, 7]).to_csv(), "prices", "column="),
@@ -230,7 +236,6 @@ def test_a_workbooks_other_sheets_are_never_passed_over(tmp_path):
     for sheet_name in (None, "Ash"):
         with pytest.raises(ValueError, match=r"sheet=.*'Oak', 'Élan'"):
             read_returns(file, "prices", sheet=sheet_name)
-    assert_expected(read_returns(file, "prices", sheet=["Oak", "Élan"]))
     np.testing.assert_allclose(read_returns(file, "prices", sheet="Élan"), EXPECTED[:, 1:])
 
 
