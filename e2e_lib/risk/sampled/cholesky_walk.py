@@ -13,7 +13,7 @@ import pandas as pd
 from scipy import special
 
 from e2e_lib._inputs import Floats, finite_array
-from e2e_lib.risk.sampled.nuts import Draw, Model, kernel
+from e2e_lib.risk.sampled.nuts import Draw, Model, covariances, kernel
 from e2e_lib.risk.sampled.paths import Guide, cosine_waves, path_prior, to_paths
 from e2e_lib.risk.sampled.triangular import pack, packed_order, positions, solve, solve_backward
 
@@ -44,30 +44,19 @@ def given_steps(blocks: Floats, assets: pd.Index, step: Any) -> Model:
     waves, stiffness = cosine_waves(count)
     guide = Guide(waves, np.full(size, 2.0 * freedom), guess @ waves.T, np.zeros(size))
     data = (root, positions(size, "right"), stiffness, guide, freedom, steps)
-
-    def describe(point: Floats, rng: np.random.Generator) -> Draw:
-        log_diagonal, _, L, _ = _given_factors(data, point)
-        return _describe(np.vstack([log_diagonal, L[size:]]), steps, np.eye(size), rng)
-
-    return Model(root.size, partial(_given_density, data), describe, _pairs(assets))
+    return _model(root.size, partial(_evaluate_given, data), np.eye(size), assets)
 
 
 @kernel
-def _given_factors(data: Any, point: Floats) -> tuple[Floats, Floats, Floats, Any]:
-    """Return L's log diagonal, A, L and the paths' record. Below the diagonal, the point is A."""
-    root, at, stiffness, guide, _, steps = data
-    z, A = point.reshape(root.shape)[: len(at)], point.reshape(root.shape).copy()
-    log_diagonal, record = to_paths(z, np.full(len(z), steps[0]), stiffness, guide)
-    for i, k in np.ndindex(z.shape):
+def _evaluate_given(data: Any, point: Floats) -> tuple[float, Floats, Any]:
+    """The point holds the paths' z for L's log diagonal, and then A below its diagonal."""
+    root, at, stiffness, guide, freedom, steps = data
+    size, count, A = len(at), root.shape[1], point.reshape(root.shape).copy()
+    z = point.reshape(root.shape)[:size]
+    log_diagonal, record = to_paths(z, np.full(size, steps[0]), stiffness, guide)
+    for i, k in np.ndindex(size, count):
         A[i, k] = root[i, k] * np.exp(-log_diagonal[i, k])
-    return log_diagonal, A, solve(A, root, at), record
-
-
-@kernel
-def _given_density(data: Any, point: Floats) -> tuple[float, Floats]:
-    _, at, _, _, freedom, steps = data
-    log_diagonal, A, L, record = _given_factors(data, point)
-    (size, count), d_L, weight = log_diagonal.shape, np.zeros(L.shape), 1 / steps[1] ** 2
+    L, d_L, weight = solve(A, root, at), np.zeros(A.shape), 1 / steps[1] ** 2
     for i in range(size, len(L)):
         for k in range(count - 1):
             d_L[i, k] = weight * (L[i, k + 1] - L[i, k])
@@ -76,7 +65,7 @@ def _given_density(data: Any, point: Floats) -> tuple[float, Floats]:
     total = (L.ravel() @ d_L.ravel() - A.ravel() @ A.ravel()) / 2 - freedom * log_diagonal.sum()
     gradient = solve_backward(A, L, d_L, at) - A
     total += path_prior(record, -gradient[:size] * A[:size] - freedom, gradient[:size])[0]
-    return total, gradient.ravel()
+    return total, gradient.ravel(), (L, steps)
 
 
 def learned_steps(rows: Floats, days: int, assets: pd.Index) -> Model:
@@ -92,63 +81,52 @@ def learned_steps(rows: Floats, days: int, assets: pd.Index) -> Model:
     waves, stiffness = cosine_waves(count)
     guide = Guide(waves, curvature, guess @ waves.T, np.zeros(len(guess)))
     data = (pack(root), positions(size), stiffness, guide, days)
-
-    def describe(point: Floats, rng: np.random.Generator) -> Draw:
-        walk, steps = _learned_walk(data, point)[0], _TYPICAL_STEP * np.exp(point[:2])
-        return _describe(walk, steps, pooled, rng) | {"step": (("part",), steps)}
-
-    coords = _pairs(assets) | {"part": ["log_diagonal", "below_diagonal"]}
-    return Model(2 + guess.size, partial(_learned_density, data), describe, coords)
+    return _model(2 + guess.size, partial(_evaluate_learned, data), pooled, assets)
 
 
 @kernel
-def _learned_walk(data: Any, point: Floats) -> tuple[Floats, Any]:
-    """Return the packed walk and its record. The point starts with the two log steps."""
-    root, at, stiffness, guide, _ = data
-    steps = _TYPICAL_STEP * np.exp(np.array([point[int(i >= len(at))] for i in range(len(root))]))
-    return to_paths(point[2:].reshape(root.shape), steps, stiffness, guide)
-
-
-@kernel
-def _learned_density(data: Any, point: Floats) -> tuple[float, Floats]:
-    (root, at, _, _, days), (walk, record) = data, _learned_walk(data, point)
-    size, count, gradient = len(at), walk.shape[1], np.empty(len(point))
-    L = walk.copy()
-    for i, k in np.ndindex(size, count):
-        L[i, k] = np.exp(walk[i, k])
+def _evaluate_learned(data: Any, point: Floats) -> tuple[float, Floats, Any]:
+    """The point holds the two log steps, and then the paths' z for every entry of L."""
+    root, at, stiffness, guide, days = data
+    size, count, gradient = len(at), root.shape[1], np.empty(len(point))
+    steps = _TYPICAL_STEP * np.exp(point[:2])
+    each = np.array([steps[int(i >= size)] for i in range(len(root))])
+    L, record = to_paths(point[2:].reshape(root.shape), each, stiffness, guide)
+    total = -days * L[:size].sum()
+    for i, k in np.ndindex(size, count):  # on the diagonal, it is the logarithm that walks
+        L[i, k] = np.exp(L[i, k])
     A = solve(L, root, at)
     d_walk = solve_backward(L, A, -A, at)
     for i, k in np.ndindex(size, count):
         d_walk[i, k] = d_walk[i, k] * L[i, k] - days
-    total, d_steps, _ = path_prior(record, d_walk, gradient[2:].reshape(root.shape))
+    prior, d_steps, _ = path_prior(record, d_walk, gradient[2:].reshape(root.shape))
     gradient[0], gradient[1] = d_steps[:size].sum() - point[0], d_steps[size:].sum() - point[1]
-    total -= days * walk[:size].sum() + (A.ravel() @ A.ravel() + point[:2] @ point[:2]) / 2
-    return total, gradient
+    total += prior - (A.ravel() @ A.ravel() + point[:2] @ point[:2]) / 2
+    return total, gradient, (L, steps)
 
 
-def _describe(walk: Floats, steps: Floats, unit: Floats, rng: np.random.Generator) -> Draw:
-    """Return the posterior's variables, from a packed walk of returns whitened by `unit`."""
+def _model(unknowns: int, evaluate: Any, unit: Floats, assets: pd.Index) -> Model:
+    """Finish either model, whose packed factors are those of returns whitened by `unit`."""
     size, (row, column) = len(unit), packed_order(len(unit))
-    entries = np.vstack([walk.T, rng.normal(walk[:, -1], np.where(row == column, *steps))])
-    entries[:, :size] = np.exp(entries[:, :size])
-    L = np.zeros((len(entries), size, size))
-    L[:, row, column] = entries
-    L = unit @ L
-    covariance = L @ L.mT.copy()  # without the copy NumPy picks a slower routine
-    return {
-        "covariance": (("block", "asset", "other_asset"), covariance[:-1]),
-        "next_covariance": (("asset", "other_asset"), covariance[-1]),
-        "log_diagonal": (("block", "asset"), walk[:size].T),
-        "below_diagonal": (("block", "pair"), walk[size:].T),
-    }
+
+    def describe(state: Any, rng: np.random.Generator) -> Draw:
+        packed, steps = state
+        last, change = packed[:, -1], rng.normal(size=len(row)) * np.where(row == column, *steps)
+        L = np.zeros((packed.shape[1] + 1, size, size))
+        L[:-1, row, column] = packed.T
+        L[-1, row, column] = np.where(row == column, last * np.exp(change), last + change)
+        return covariances(unit @ L) | {
+            "log_diagonal": (("block", "asset"), np.log(packed[:size].T)),
+            "below_diagonal": (("block", "pair"), packed[size:].T),
+            "step": (("part",), steps),
+        }
+
+    pairs = [f"{assets[i]}, {assets[j]}" for i, j in zip(row[size:], column[size:], strict=True)]
+    coords = {"pair": pairs, "part": ["log_diagonal", "below_diagonal"]}
+    return Model(unknowns, evaluate, describe, coords)
 
 
 def _scatter_root(returns: Floats) -> Floats:
     """Lower-triangular C with C C' = R'R, which QR finds even when R'R is singular."""
     root = np.linalg.qr(returns, mode="r").mT
     return root * np.where(np.diagonal(root, axis1=-2, axis2=-1) < 0, -1, 1)[..., None, :]
-
-
-def _pairs(assets: pd.Index) -> dict[str, list[str]]:
-    rows, columns = np.tril_indices(len(assets), -1)
-    return {"pair": [f"{assets[i]}, {assets[j]}" for i, j in zip(rows, columns, strict=True)]}

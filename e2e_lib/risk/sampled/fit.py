@@ -137,7 +137,8 @@ def fit_covariance(
     walk replay their long-short minimum-variance portfolios over the fitted blocks, and multiply
     that portfolio's forecast variance by the ``risk_multiple`` found, if it is above 1. This adds
     one number to every entry of ``next_covariance``, which moves no fully invested
-    minimum-variance portfolio. "Better models of changing risk" derives and tests it.
+    minimum-variance portfolio. It aims at the average over calm blocks and crashes, so most blocks
+    are calmer than forecast. "Better models of changing risk" derives and tests it.
 
     Examples
     --------
@@ -168,7 +169,8 @@ def fit_covariance(
         seed = int(rng.integers(2**32))
         trace = nuts.sample(compiled, chains=chains, seed=seed, progress=progress, **settings)
         points = trace["posterior"]["point"].to_numpy()
-        multiple = max(1.0, float(posterior.risk_multiple(points.mean(axis=(0, 1)))))
+        centre = posterior.evaluate(points.mean(axis=(0, 1)))[2]
+        multiple = max(1.0, float(posterior.risk_multiple(centre)))
         variables = _describe_all(posterior, points, coords, rng)
         _complete(variables, jumps, multiple)
         return _judge(variables, trace["sample_stats"].to_dataset(), multiple)
@@ -224,13 +226,11 @@ def _describe_all(
     model: nuts.Model, points: Floats, coords: dict[str, Any], rng: np.random.Generator
 ) -> xr.Dataset:
     """Turn the sampler's points, of shape (chain, draw, unknown), into labelled variables."""
-    shape = points.shape[:2]
-    variables = {
-        name: (("chain", "draw", *dims), np.empty(shape + np.shape(value)))
-        for name, (dims, value) in model.describe(points[0, 0], rng).items()
-    }
+    shape, variables = points.shape[:2], {}
     for i in np.ndindex(shape):
-        for name, (_, value) in model.describe(points[i], rng).items():
+        for name, (dims, value) in model.describe(model.evaluate(points[i])[2], rng).items():
+            if name not in variables:
+                variables[name] = ("chain", "draw", *dims), np.empty(shape + np.shape(value))
             variables[name][1][i] = value
     return xr.Dataset(variables, {"chain": range(shape[0]), "draw": range(shape[1]), **coords})
 

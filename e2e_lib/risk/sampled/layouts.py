@@ -4,7 +4,6 @@ Each layout plugs in, from the pooled correlations of the whole sample, a basis 
 a shape to shrink towards. None depends on the order or the units of the assets.
 """
 
-from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +12,7 @@ from scipy.cluster.hierarchy import fcluster, linkage
 from scipy.linalg import block_diag, helmert
 from scipy.spatial.distance import squareform
 
-from e2e_lib._inputs import Floats, whole_number
+from e2e_lib._inputs import Floats, in_order, whole_number
 
 
 class Layout(NamedTuple):
@@ -87,12 +86,8 @@ def _clusters(pooled: Floats) -> np.ndarray:
 
 def _group_numbers(groups: Any, assets: pd.Index) -> np.ndarray:
     """Number the groups, matching by name where `groups` has names."""
-    if isinstance(groups, Mapping | pd.Series):
-        labels = [groups.get(asset) for asset in assets]
-    elif pd.api.types.is_list_like(groups, allow_sets=False):
-        labels = list(groups)
-    else:
-        labels = []
+    groups = in_order("groups", groups, assets, spare=True)
+    labels = list(groups) if pd.api.types.is_list_like(groups, allow_sets=False) else []
     if len(labels) != len(assets) or not all(map(pd.api.types.is_scalar, labels)):
         raise ValueError(
             f"groups must map each asset to the name of its group, or list one name for each of "

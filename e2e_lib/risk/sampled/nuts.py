@@ -1,5 +1,6 @@
 """Running nutpie's No-U-Turn sampler so that Ctrl-C stops it."""
 
+import ctypes
 from collections.abc import Callable
 from multiprocessing.pool import ThreadPool
 from typing import Any, NamedTuple
@@ -24,19 +25,43 @@ class Model(NamedTuple):
     """A posterior, in coordinates in which it is close to a standard normal."""
 
     size: int
-    density: Callable[[Floats], tuple[float, Floats]]  # the log density and its gradient
-    describe: Callable[[Floats, np.random.Generator], Draw]  # what a point stands for
+    # At a point: the log density, its gradient, and the state that the point stands for.
+    evaluate: Callable[[Floats], tuple[float, Floats, Any]]
+    describe: Callable[[Any, np.random.Generator], Draw]  # a state's variables
     coords: dict[str, list[str]]  # labels of dimensions besides the blocks and assets
-    # At a point: realised over forecast variance of the model's past minimum-variance portfolios.
-    risk_multiple: Callable[[Floats], float] = lambda point: 1.0
+    # In a state: realised over forecast variance of the model's past minimum-variance portfolios.
+    risk_multiple: Callable[[Any], float] = lambda state: 1.0
+
+    def density(self, point: Floats) -> tuple[float, Floats]:
+        """The log density and its gradient. An overflow counts as a divergence."""
+        try:
+            return self.evaluate(point)[:2]
+        except np.linalg.LinAlgError:
+            return -np.inf, np.zeros(self.size)
+
+
+def covariances(roots: Floats) -> Draw:
+    """The variables that all models share, from square roots for each block and for the next."""
+    covariance = roots @ roots.mT.copy()  # without the copy NumPy picks a slower routine
+    return {
+        "covariance": (("block", "asset", "other_asset"), covariance[:-1]),
+        "next_covariance": (("asset", "other_asset"), covariance[-1]),
+    }
 
 
 def for_nutpie(model: Model, progress: bool) -> Any:
     """Compile the model's density, or load it from the cache, and wrap it for `sample`."""
     compile_aside(lambda: model.density(np.zeros(model.size)), progress)
+
+    def start_chain() -> Any:
+        # Never released, so that Python keeps its state for the chain's thread, a few kilobytes.
+        # Building that anew for each gradient, under the GIL, costs as much as the gradient.
+        ctypes.pythonapi.PyGILState_Ensure()
+        return model.density
+
     return from_pyfunc(
         model.size,
-        make_logp_fn=lambda: model.density,
+        make_logp_fn=start_chain,
         make_expand_fn=lambda *seeds: lambda point: {"point": point},
         expanded_dtypes=[np.dtype(float)],
         expanded_shapes=[(model.size,)],

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from scipy import ndimage
 
-from e2e_lib._inputs import Floats
+from e2e_lib._inputs import Floats, unit_diagonal
 
 _STALE_DAYS = 5  # this many zero returns in a row mean that the asset did not trade
 
@@ -43,12 +43,6 @@ def ordinary_moves(blocks: Floats) -> tuple[Floats, Floats]:
 def pooled_correlation(blocks: Floats, assets: pd.Index) -> Floats:
     """Return the correlations, about zero, of all the days together, unless they are singular."""
     days = blocks.reshape(-1, len(assets))
-    for asset in assets[~days.any(axis=0)][:1]:
-        raise ValueError(f"asset {asset!r} is flat in every block: drop it")
-    days = days / np.linalg.norm(days, axis=0)
-    pooled = days.T @ days
-    values, vectors = np.linalg.eigh(pooled)
-    if values[0] < 1e-10:
-        names = assets[np.abs(vectors[:, 0]) > 1e-4].tolist()
-        raise ValueError(f"among the assets {names}, one is a combination of the others: drop it")
-    return pooled
+    return unit_diagonal(
+        "the covariance of returns", days.T @ days, assets, noun="asset", advice="Drop one."
+    )[0]

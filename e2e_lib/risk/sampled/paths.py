@@ -21,7 +21,7 @@ class Guide(NamedTuple):
     waves: Floats  # (wave, block)
     curvature: Floats  # (path,): the precision that the data give
     guess: Floats  # (path, wave): where the likelihood peaks
-    link: Floats  # (path,): the cross-precision with the first path, and zero for that one
+    link: Floats  # (path,): how far the first path can stand in for each other one
 
 
 def cosine_waves(blocks: int) -> tuple[Floats, Floats]:
@@ -36,17 +36,15 @@ def cosine_waves(blocks: int) -> tuple[Floats, Floats]:
 @kernel
 def to_paths(z: Floats, steps: Floats, stiffness: Floats, guide: Guide) -> tuple[Floats, Any]:
     """Return the paths, (path, block), and a record for `path_prior`."""
-    spread, amplitude, link = np.empty(z.shape), np.empty(z.shape), guide.link
-    first = 1 / (guide.curvature[0] + stiffness / steps[0] ** 2)
+    spread, amplitude = np.empty(z.shape), np.empty(z.shape)
     for p in range(len(z)):
-        curvature, weight, shared = guide.curvature[p], 1 / steps[p] ** 2, link[p] ** 2
-        for j in range(len(first)):
-            s = spread[p, j] = 1 / np.sqrt(curvature + weight * stiffness[j] - shared * first[j])
+        curvature, weight = guide.curvature[p], 1 / steps[p] ** 2
+        for j in range(len(stiffness)):
+            s = spread[p, j] = 1 / np.sqrt(curvature + weight * stiffness[j])
             amplitude[p, j] = s * (guide.guess[p, j] * curvature * s + z[p, j])
-    # The first path can stand in for others, so it is measured from its regression on them.
-    for j, shift in enumerate(link @ amplitude):
-        amplitude[0, j] -= first[j] * shift
-    return amplitude @ guide.waves, (z, steps, stiffness, guide, amplitude, spread, first)
+    for j, shift in enumerate(guide.link @ amplitude):
+        amplitude[0, j] -= shift
+    return amplitude @ guide.waves, (z, steps, stiffness, guide, amplitude, spread)
 
 
 @kernel
@@ -56,45 +54,37 @@ def path_prior(record: Any, d_paths: Floats, d_z: Floats) -> tuple[float, Floats
     From the likelihood's gradient in the paths, find the log posterior's in z, which is written
     to `d_z`, in each path's log step and in each wave's stiffness.
     """
-    z, steps, stiffness, guide, amplitude, spread, first = record
-    d_amplitude, changes = d_paths @ guide.waves.T, guide.waves.shape[1] - 1
-    d_shift = first * (d_amplitude[0] - stiffness / steps[0] ** 2 * amplitude[0])
-    d_precision = np.empty(z.shape)
+    z, steps, stiffness, guide, amplitude, spread = record
+    d_amplitude, d_precision, weights = d_paths @ guide.waves.T, np.empty(z.shape), 1 / steps**2
+    d_shift = d_amplitude[0] - weights[0] * stiffness * amplitude[0]
+    total, changes = 0.0, guide.waves.shape[1] - 1
     for p in range(len(z)):
-        curvature, weight, link = guide.curvature[p], 1 / steps[p] ** 2, guide.link[p]
-        for j in range(len(first)):
-            a, s = amplitude[p, j], spread[p, j]
-            d = d_z[p, j] = s * (d_amplitude[p, j] - weight * stiffness[j] * a - link * d_shift[j])
-            d_precision[p, j] = (
-                -s * s * (d * (guide.guess[p, j] * curvature * s + z[p, j] / 2) + 0.5)
-            )
-    via_links = first * (first * (guide.link**2 @ d_precision) + d_shift * (guide.link @ amplitude))
-    for j in range(len(first)):
-        d_precision[0, j] += via_links[j]
-    energy, weights, flat = amplitude**2 / 2, 1 / steps**2, spread.ravel()
-    total = -weights @ energy @ stiffness - changes * np.log(steps).sum()
-    for start in range(0, len(flat), 16):  # a logarithm for each would take most of the time
-        total += np.log(flat[start : start + 16].prod())
-    d_precision = d_precision - energy
+        curvature, weight, link = guide.curvature[p], weights[p], guide.link[p]
+        for j in range(len(stiffness)):
+            a, s, precision = amplitude[p, j], spread[p, j], weight * stiffness[j]
+            d = d_z[p, j] = s * (d_amplitude[p, j] - precision * a - link * d_shift[j])
+            d_log_spread = d * (2 * guide.guess[p, j] * curvature * s + z[p, j]) + 1
+            d_precision[p, j] = -(a**2 + s**2 * d_log_spread) / 2
+            total -= precision * a**2 / 2
+        total -= changes * np.log(steps[p])
+    for start in range(0, z.size, 16):  # a logarithm for each would take most of the time
+        total += np.log(spread.ravel()[start : start + 16].prod())
     return total, -2 * weights * (d_precision @ stiffness) - changes, weights @ d_precision
 
 
 @kernel
-def matern_variogram(lags: int, length: float, jitter: float) -> Floats:
-    """Mix white noise, in the share `jitter`, with a Matérn 3/2 process.
+def variogram(lags: int, shape: Floats) -> Floats:
+    """Return the variance of a path's change over 1 to `lags` blocks, at unit step.
 
-    The first row is the variance of the change over 1 to `lags` blocks, as a multiple of that
-    over one. The other two are its derivatives in the log of `length` and the logit of `jitter`.
+    An empty `shape` gives a random walk. Otherwise it holds the length of a Matérn 3/2 process
+    and the odds of white noise, the jitter, to that process in the change over one block.
     """
-    table, rate = np.empty((3, lags)), np.sqrt(3) / length
-    first, d_first = 1 - (1 + rate) * np.exp(-rate), -(rate**2) * np.exp(-rate)
-    for k in range(lags):
-        u = rate * (k + 1)
-        smooth = (1 - (1 + u) * np.exp(-u)) / first
-        table[0, k] = jitter + (1 - jitter) * smooth
-        table[1, k] = (jitter - 1) * (u**2 * np.exp(-u) + smooth * d_first) / first
-        table[2, k] = jitter * (1 - jitter) * (1 - smooth)
-    return table
+    distance = np.arange(1.0, lags + 1)
+    if not len(shape):
+        return distance
+    u = np.sqrt(3) / shape[0] * distance
+    smooth = 1 - (1 + u) * np.exp(-u)
+    return (shape[1] + smooth / smooth[0]) / (shape[1] + 1)
 
 
 def lag_weights(waves: Floats) -> Floats:
@@ -114,3 +104,15 @@ def next_value(paths: Floats, variogram: Floats) -> tuple[Floats, float]:
     slopes = np.linalg.solve(covariance[:-1, :-1], covariance[:-1, -1])
     spread = np.sqrt(1 - slopes @ covariance[:-1, -1])
     return paths[-1] + slopes @ (paths[:-1] - paths[-1]), spread
+
+
+def without_hindsight(paths: Floats, steps: Floats, information: Floats) -> Floats:
+    """Return the values of all blocks but the last, as they would have been estimated at the time.
+
+    Fitted paths, (block, path), lean toward what came next. This undoes one step of the Kalman
+    smoother for random walks, of which each block gives the same Fisher `information`.
+    """
+    # For a single path, the lean is the estimate's variance over the step's.
+    seen, axes = np.linalg.eigh(steps[:, None] * information * steps)
+    lean = axes * (np.sqrt(1 / 4 + 1 / seen) - 1 / 2) @ axes.T
+    return paths[:-1] - np.diff(paths / steps, axis=0) @ lean * steps

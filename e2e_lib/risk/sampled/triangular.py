@@ -6,15 +6,12 @@ each step of the substitution works on all K matrices together, where LAPACK wou
 times on matrices too small to repay the call.
 """
 
-from functools import cache
-
 import numpy as np
 
 from e2e_lib._inputs import Floats
 from e2e_lib.risk.sampled.nuts import kernel
 
 
-@cache
 def packed_order(size: int) -> tuple[np.ndarray, np.ndarray]:
     """The row and the column of each packed entry."""
     rows, columns = np.tril_indices(size, -1)
@@ -40,12 +37,10 @@ def positions(size: int, side: str = "left") -> np.ndarray:
 @kernel
 def solve(T: Floats, C: Floats, at: np.ndarray) -> Floats:
     """Packed X with T X = C, or with X T = C, by forward substitution."""
-    X = np.empty(C.shape)
+    X = C.copy()
     for j in range(len(at)):
         for i in range(j, len(at)):
             ij, ii = at[i, j], at[i, i]
-            for k in range(C.shape[1]):
-                X[ij, k] = C[ij, k]
             for m in range(j, i):
                 im, mj = at[i, m], at[m, j]
                 for k in range(C.shape[1]):

@@ -32,7 +32,8 @@ def model_of(blocks, step):
 
 def walk_at(model, point):
     """The walk, of shape (entry, block), and all else that a sampler's point stands for."""
-    found = {k: v for k, (_, v) in model.describe(point, np.random.default_rng(0)).items()}
+    draw = model.describe(model.evaluate(point)[2], np.random.default_rng(0))
+    found = {name: value for name, (_, value) in draw.items()}
     return np.hstack([found["log_diagonal"], found["below_diagonal"]]).T, found
 
 
@@ -138,7 +139,7 @@ def test_a_thinly_traded_asset_does_not_look_riskless():
 def test_an_asset_made_of_others_is_named(step):
     blocks = simulate(0)
     blocks[..., 2] = (blocks[..., 0] + blocks[..., 1]) / 2
-    with pytest.raises(ValueError, match=r"\[0, 1, 2\], one is a combination"):
+    with pytest.raises(ValueError, match=r"\[0, 1, 2\] are collinear"):
         covariances(blocks, step=step)
 
 

@@ -54,7 +54,7 @@ def test_one_compilation_serves_every_shape_and_layout():
     for model, days, assets in [("block", 90, 5), ("gaussian_process", 150, 2)]:
         rough(load_etfs().iloc[:days, :assets], model, draws=10, tune=10)
     rough(load_stocks(count=74).tail(90), draws=10, tune=10)  # more assets than a block has days
-    assert len(structured._density.signatures) == 1
+    assert len(structured._evaluate.signatures) == 1
 
 
 def test_a_closed_market_s_move_is_compounded_into_the_next_shared_date():
@@ -90,7 +90,7 @@ def test_a_crash_that_all_share_is_no_jump():
 
 def test_the_forecast_of_a_long_short_portfolio_s_risk_is_calibrated():
     history, ratios = load_stocks(count=74).loc["2009":"2019"].iloc[:, ::5], []
-    for end in range(600, len(history) - 30, 90):
+    for end in range(600, len(history) - 30, 30):
         covariance = forecast(history.iloc[end - 600 : end], draws=25, tune=40)
         w = np.linalg.solve(covariance, np.ones(len(covariance)))
         ratios.append(np.mean((history.iloc[end : end + 30] @ w) ** 2) / (w @ covariance @ w))

@@ -155,9 +155,9 @@ def log_prior(scalars, paths):
     steps = scalars[np.minimum(range(paths.shape[1]), 2)]
     if len(scalars) == 5:
         return total + stats.norm(0, steps).logpdf(np.diff(paths, axis=0)).sum()
-    length, jitter = scalars[5:]
+    length, jitter = scalars[5], scalars[6] / (1 + scalars[6])
     total += stats.norm(np.log(4), 0.7).logpdf(np.log(length))
-    total += stats.beta(2, 2).logpdf(jitter) + np.log(jitter * (1 - jitter))
+    total += stats.norm(0, 1.1).logpdf(np.log(scalars[6]))
     smooth = Matern(length, nu=1.5)(np.arange(4)[:, None])
     kernel = (1 - jitter) * smooth / (2 - 2 * smooth[0, 1]) + jitter / 2 * np.eye(4)
     waves = np.cos(np.pi * np.outer([1, 2, 3], np.arange(4) + 0.5) / 4) / np.sqrt(2)
@@ -170,10 +170,10 @@ def test_the_log_density_is_scipy_s_with_the_constant_covariance_integrated_out(
     """For any Ω, the integral equals likelihood times prior over posterior."""
     rng = np.random.default_rng(5)
     blocks, model = small_model(kind, rng)
-    (data,) = model.density.args
+    (data,) = model.evaluate.args
     returns, layout, gaps = blocks / np.sqrt((blocks**2).mean(axis=(0, 1))), data.layout, []
     for point in rng.normal(size=(3, model.size)):
-        scalars, paths = structured._unpack(point, data)[:2]
+        scalars, _, paths, *_ = model.evaluate(point)[2]
         E = np.exp(paths @ layout.on_basis)
         D = np.exp(paths @ layout.on_assets) / np.sqrt(1 + (E**2 - 1) @ layout.shares)
         maps = D[..., None] * layout.basis * E[:, None]
@@ -184,12 +184,9 @@ def test_the_log_density_is_scipy_s_with_the_constant_covariance_integrated_out(
         expected -= stats.invwishart(freedom + len(undone), scale + undone.T @ undone).logpdf(omega)
         for block, M in zip(returns, maps, strict=True):
             expected += stats.multivariate_normal(cov=M @ omega @ M.T).logpdf(block).sum()
-        moved = [
-            structured._unpack(x, data)[1] for x in (point + np.eye(model.size))[len(scalars) :]
-        ]
-        jacobian = np.diff(moved - paths, axis=1).reshape(
-            len(moved), -1
-        )  # the paths are linear in z
+        moved = [model.evaluate(x)[2][2] for x in (point + np.eye(model.size))[len(scalars) :]]
+        # The paths are linear in z.
+        jacobian = np.diff(moved - paths, axis=1).reshape(len(moved), -1)
         gaps.append(model.density(point)[0] - expected - np.linalg.slogdet(jacobian)[1])
     assert np.ptp(gaps) < 1e-7
 
@@ -217,10 +214,15 @@ def test_the_dial_moves_correlations_and_spares_volatilities(seed, size, dial):
 
 
 def test_draws_of_the_constant_covariance_are_inverse_wishart():
-    rng, scale = np.random.default_rng(6), np.array([[2.0, 1, 0], [1, 3, -1], [0, -1, 1]])
-    roots = np.array([structured._inverse_wishart_root(9.5, scale, rng) for _ in range(3000)])
-    ours, theirs = roots @ roots.mT, stats.invwishart(9.5, scale).rvs(3000, random_state=rng)
-    assert stats.ks_2samp(ours.reshape(-1, 9), theirs.reshape(-1, 9)).pvalue.min() > 0.001
+    """Where no path moves, the covariance is conjugate: its mean is the shrunk scatter matrix."""
+    rng = np.random.default_rng(6)
+    blocks, model = small_model("volatility_correlation", rng)
+    state, layout = model.evaluate(np.zeros(model.size))[2], model.evaluate.args[0].layout
+    draws = [model.describe(state, rng)["covariance"][1][0] for _ in range(2000)]
+    days = blocks.reshape(-1, 6)
+    root = np.sqrt((days**2).mean(axis=0))[:, None] * layout.basis
+    expected = (13 * root @ layout.target @ root.T + days.T @ days) / (6 + len(days))
+    np.testing.assert_allclose(np.mean(draws, axis=0), expected, rtol=0.02)
 
 
 def test_groups_may_be_a_mapping_a_series_a_list_or_left_to_clustering():
@@ -237,7 +239,8 @@ def test_groups_may_be_a_mapping_a_series_a_list_or_left_to_clustering():
 @pytest.mark.parametrize(
     ("model", "options", "message"),
     [
-        ("block", {"groups": {"A": 1, "B": 1}}, "no group for asset 'C'"),
+        ("block", {"groups": {"A": 1, "B": 1}}, "no entry for .'C'"),
+        ("block", {"groups": [1, 1, None, 2, 2, 2]}, "no group for asset 'C'"),
         ("block", {"groups": [1, 2]}, "each of the 6 assets"),
         ("block", {"groups": "xyxyxy"}, "groups must map"),
         ("block", {"groups": list(range(6))}, "group of its own"),
