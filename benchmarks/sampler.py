@@ -1,5 +1,10 @@
-"""The talk's posterior: a literal port to today's PyMC beside `fit_covariance`'s coordinates."""
+"""The talk's posterior: a literal port to today's PyMC beside `fit_covariance`'s coordinates.
 
+With the argument ``calibration``, and any price files after it, it measures the default model's
+forecasts of risk instead. That takes a quarter of an hour, so `make bench` leaves it out.
+"""
+
+import sys
 import time
 from functools import partial
 
@@ -8,7 +13,7 @@ import nutpie
 import pymc as pm
 import pytensor.tensor as pt
 
-from e2e_lib import diagnose, fit_covariance, load_etfs
+from e2e_lib import diagnose, fit_covariance, load_etfs, load_stocks, read_returns, shared_dates
 
 STEP = 0.1
 CHAINS = 2
@@ -122,5 +127,32 @@ def report(assets: int = 17, count: int = 20, tune: int = 500, draws: int = 1000
     )
 
 
+def calibration(returns) -> str:
+    """Realised over forecast variance in every block of 30 days, fitted to the 600 before it."""
+    short = {"draws": 20, "tune": 40, "chains": 2, "require_convergence": False, "progress": False}
+    ratios = []
+    for end in reversed(range(len(returns) - 30, 599, -30)):
+        fit = fit_covariance(returns.iloc[end - 600 : end], **short)
+        forecast = fit.posterior["next_covariance"].to_numpy().mean(axis=(0, 1))
+        days, equal = returns.iloc[end : end + 30].to_numpy(), np.ones(len(forecast))
+        portfolios = np.linalg.solve(forecast, equal), equal
+        ratios.append([np.mean((days @ w) ** 2) / (w @ forecast @ w) for w in portfolios])
+    least, equal = np.transpose(ratios)
+    means = np.random.default_rng(0).choice(least, (4000, len(least))).mean(axis=1)
+    low, high = np.quantile(means, [0.025, 0.975])
+    return (
+        f"| {len(least)} | {least.mean():.2f} ({low:.2f} to {high:.2f}) "
+        f"| {np.median(least):.2f} | {equal.mean():.2f} |"
+    )
+
+
 if __name__ == "__main__":
-    print(report())
+    if sys.argv[1:2] == ["calibration"]:
+        markets = {"ETFs": load_etfs(), "74 stocks": load_stocks(count=74)}
+        markets |= {path: shared_dates(read_returns(path, "prices")) for path in sys.argv[2:]}
+        print("| Market | Blocks | Long-short, mean (95%) | Median | Equal weights, mean |")
+        print("|---|---|---|---|---|")
+        for name, returns in markets.items():
+            print(f"| {name} {calibration(returns)}", flush=True)
+    else:
+        print(report())
