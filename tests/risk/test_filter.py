@@ -15,8 +15,9 @@ from e2e_lib import (
     shared_dates,
     walk_forward,
 )
-from e2e_lib.risk.filter.calibration import Calibration, _solve_for_ones
-from e2e_lib.risk.filter.correlation import Shocks, _distance_and_log_det
+from e2e_lib.risk.filter.averages import FIRST_ROWS, average
+from e2e_lib.risk.filter.calibration import missing_variance, solve_for_ones
+from e2e_lib.risk.filter.correlation import _distance_and_log_det
 from tests.risk.factor_market import factor_market
 
 seeds = st.integers(0, 10_000)
@@ -65,18 +66,34 @@ def test_priors_are_scored_by_the_density_of_the_returns():
     )
 
 
-@given(seeds, st.integers(1, 8))
-def test_calibration_adds_risk_and_moves_no_weight(seed, assets):
+@given(seeds, st.integers(1, 700), st.sampled_from([6, 500]))
+def test_discounted_averages_agree_with_a_loop(seed, periods, half_life):
     rng = np.random.default_rng(seed)
-    scale, sizes = rng.uniform(0.5, 2, (2, assets + 1))
-    shocks = Shocks(scale, np.linalg.qr(rng.normal(size=(assets + 1, assets + 1)))[0], sizes)
+    values, weights = rng.lognormal(0, 3, (periods, 2)), rng.integers(0, 3, (periods, 2))
+    total, weight, discount = FIRST_ROWS * 7.0, FIRST_ROWS, 0.5 ** (1 / half_life)
+    wanted = [[7, 7]]
+    for row, counts in zip(values, weights, strict=True):
+        total, weight = discount * total + counts * row, discount * weight + counts
+        wanted.append(total / weight)
+    np.testing.assert_allclose(average(values, half_life, 7, weights), wanted, rtol=1e-11)
+
+
+@given(seeds, st.integers(1, 8))
+def test_the_followed_portfolio_is_that_of_minimum_variance(seed, assets):
+    rng = np.random.default_rng(seed)
+    root = stats.ortho_group.rvs(assets + 1, random_state=rng) * rng.uniform(0.5, 2, assets + 1)
     exposure, own = rng.normal(size=assets), rng.uniform(1, 2, assets)
-    calibration = Calibration(assets, horizon=1)
-    plain = np.linalg.solve(calibration.covariance(shocks, exposure, own), np.ones(assets))
-    assert _solve_for_ones(shocks, exposure[None], own[None])[0] == pytest.approx(plain)
-    calibration.misses.mean = 3.0
-    raised = np.linalg.solve(calibration.covariance(shocks, exposure, own), np.ones(assets))
-    assert raised == pytest.approx(plain / 3)
+    loadings = np.column_stack([exposure, np.diag(own)]) @ root
+    found = solve_for_ones(np.linalg.inv(root).T, exposure[None], own[None])[0]
+    assert found == pytest.approx(np.linalg.solve(loadings @ loadings.T, np.ones(assets)))
+
+
+@pytest.mark.parametrize("horizon", [1, 21])
+@pytest.mark.parametrize(("realised", "missing"), [(3.0, 2.0), (0.5, 0.0)])
+def test_calibration_adds_the_variance_that_was_missing(horizon, realised, missing):
+    # Two assets, half in each, with a forecast variance of 1.
+    returns, portfolios = np.full((3000, 2), realised**0.5), np.full((3001, 2), 0.5)
+    assert missing_variance(returns, portfolios, horizon)[-1] == pytest.approx(missing)
 
 
 @given(seeds, st.integers(2, 59), st.sampled_from([1, 5, 300]))

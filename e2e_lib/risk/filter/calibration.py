@@ -8,42 +8,29 @@ minimum-variance portfolios have exceeded their forecasts, each held for the hor
 import numpy as np
 
 from e2e_lib._inputs import Floats
-from e2e_lib.risk.filter.correlation import Misses, Shocks
-from e2e_lib.risk.filter.scales import SLOW
+from e2e_lib.risk.filter.averages import MISS_CAP, QUICK, RECORD, average, blend, persistence
 
-LONGEST_HOLD = 250  # rows for which a portfolio is followed, however long the horizon
-
-
-class Calibration:
-    """Follows one minimum-variance portfolio from each row."""
-
-    def __init__(self, assets: int, horizon: int) -> None:
-        self.hold, self.held = min(horizon, LONGEST_HOLD), np.empty((0, assets))
-        self.misses = Misses((), 1 - SLOW)
-
-    def covariance(self, shocks: Shocks, exposure: Floats, own: Floats) -> Floats:
-        """The calibrated covariance of an average period's returns over the horizon."""
-        market, others = np.split(shocks.scale[:, None] * shocks.vectors * shocks.sizes, [1])
-        root = exposure[:, None] * market + own[:, None] * others
-        least_variance = 1 / _solve_for_ones(shocks, exposure[None], own[None]).sum()
-        return root @ root.T + np.maximum(self.misses.mean - 1, 0) * least_variance
-
-    def update(self, returns: Floats, shocks: Shocks, exposure: Floats, own: Floats) -> None:
-        """Buy a portfolio before each row of `returns`, and score all that are still held."""
-        weights = _solve_for_ones(shocks, exposure, own)
-        weights /= np.sqrt(weights.sum(axis=1, keepdims=True))  # to a forecast variance of 1
-        held = np.concatenate([self.held, weights])
-        age = np.arange(len(self.held), len(held))[:, None] - np.arange(len(held))
-        alive = (age >= 0) & (age < self.hold)
-        self.misses.update(((returns @ held.T) ** 2 * alive).sum(axis=1) / alive.sum(axis=1))
-        self.held = held[-self.hold :]
+QUICK_SHARE = 0.25  # in a crisis the misses grow within days
 
 
-def _solve_for_ones(shocks: Shocks, exposure: Floats, own: Floats) -> Floats:
+def missing_variance(returns: Floats, portfolios: Floats, horizon: int) -> Floats:
+    """The constant for one period, from `solve_for_ones` before each row and after the last."""
+    least_variance = 1 / portfolios.sum(axis=1, keepdims=True)
+    weights = portfolios * np.sqrt(least_variance)  # each has a forecast variance of 1
+    squares, held = np.zeros((2, len(returns)))
+    for age in range(min(horizon, RECORD, len(returns))):  # longer holds would cost and add little
+        squares[age:] += np.vecdot(returns[age:], weights[: -1 - age]) ** 2
+        held[age:] += 1
+    misses = np.minimum(squares / held, MISS_CAP)[:, None]
+    # A longer horizon has fewer independent outcomes to learn from, and outlasts a run of misses.
+    slow = average(misses, RECORD / persistence(horizon), 1)
+    ratio = blend(average(misses, QUICK, 1), slow, QUICK_SHARE / horizon)
+    return np.maximum(ratio - 1, 0) * least_variance
+
+
+def solve_for_ones(whiten: Floats, exposure: Floats, own: Floats) -> Floats:
     """The inverse covariance times a vector of ones, for each row of scales, in N^2 steps."""
-    exposure, own = shocks.scale[0] * exposure, shocks.scale[1:] * own
-    whiten = shocks.vectors / shocks.sizes
     # The smallest shocks that give every asset a return of 1 have no part in the blind direction.
     ones, blind = (1 / own) @ whiten[1:], whiten[0] - (exposure / own) @ whiten[1:]
-    ones -= blind * ((blind * ones).sum(axis=1) / (blind**2).sum(axis=1))[:, None]
+    ones -= blind * (np.vecdot(blind, ones) / np.vecdot(blind, blind))[:, None]
     return ones @ whiten[1:].T / own

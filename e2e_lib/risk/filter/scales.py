@@ -1,245 +1,138 @@
-"""The filter's first stage: the market's variance, and each asset's beta and own variance.
+"""The filter's first stage: the market's volatility, and each asset's beta and own volatility.
 
-Each is a blend of a fast and a slow discounted average. Half-lives count rows, not calendar
-time, so that nothing has to be inferred from dates that lie in the future. Each row is measured
-against the scales that the rows before it left, so the loop over rows is compiled.
+Each is a blend of discounted averages, made from those before it and never from itself, so the
+whole history is filtered at once. A forecast has one row more than the returns: row t is what
+was known before period t.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
-from e2e_lib._calendar import flat_run
 from e2e_lib._inputs import Floats
+from e2e_lib.risk.filter.averages import FAST, FIRST_ROWS, MISS_CAP, QUICK, SLOW, average, blend
 
-QUICK, FAST, SLOW = 1 - 0.5 ** (1 / np.array([6, 50, 500]))  # the gains of three half-lives
-FADES = 0.5 ** (1 / np.array([20, 40, 300, 80, 20]))  # of each of the Shares, in a period ahead
-CLIP = 4.0  # standard deviations beyond which one return teaches the long memories no more
-ALARM = 3.0  # the multiple of an asset's own variance beyond which its quick average counts
-BETA_ROWS = 650  # equally weighted rows that would give betas as noisy as their blend
-LEAST_BETA_SPREAD = 0.2
-START_WEIGHT = 10  # rows that the starting values are worth
-THIN = 0.05  # the recent share of idle rows above which even a single zero is no trade
-DOUBT = 0.5  # the share of an idle row's market variance that counts as the asset's own too
-
-_PAIR = (float, 2)  # a fast average, then a slow one
-_ASSET = np.dtype(
-    [("variances", *_PAIR), ("products", *_PAIR)]
-    + [(name, float) for name in ("quick", "trades", "beta", "usual", "own", "move")]
-    + [(name, float) for name in ("flat", "idle_share", "idle_rows", "idle_market", "idle_lever")]
-)
-_MARKET = np.dtype(
-    [("squares", *_PAIR)]
-    + [
-        (name, float)
-        for name in ("quick", "usual", "scale", "surprise", "common", "count", "floor")
-    ]
-)
-_compiled = njit(cache=True, error_model="numpy")
+SHORT_SHARE = 0.8  # the weight of the shorter memory in a volatility
+BETA_SHARE = 0.35  # and in a beta
+QUICK_SHARE = 0.1  # of an asset's last few moves in its own variance
+ALARM = 3.0  # the multiple of that variance beyond which those moves count in full
+CLIP = 2.5  # standard deviations beyond which a move teaches the long memories no more
+ASYMMETRY = 0.5  # a fall of the market counts for this much more, and a rise for this much less
+BETA_POWER = 0.25  # a beta rises with this power of its asset's volatility, relative to the rest
+MEAN_MOVE, MEDIAN_MOVE = 0.8, 2 / 3  # of a normal variable, in standard deviations
+FLOOR = 1e-12  # keeps divisions finite when the market, or a lone asset's residual, never moves
 
 
-class Shares(NamedTuple):
-    """The weight of the shorter memory in each blend."""
+class Scales(NamedTuple):
+    """Every period, as ``returns = exposure * shock[0] + own * shock[1:]``."""
 
-    market: float = 0.85
-    common: float = 0.7  # of the recent surprise in all residuals together
-    own: float = 0.85
-    beta: float = 0.3
-    alarm: float = 1.0
-
-
-class Rows(NamedTuple):
-    """Some periods, as ``returns = exposure * shock[0] + own * shock[1:]``."""
-
+    exposure: Floats
+    own: Floats
     shock: Floats  # the market's, then each asset's own, in standard deviations
-    blind: Floats  # the direction in which shocks can move without changing any return
     weight: Floats
-    idle: NDArray[np.bool_]
 
 
-class ScaleFilter:
-    """Split each period's returns into a market shock and own shocks of about unit variance."""
-
-    def __init__(self, first_rows: Floats, horizon: int) -> None:
-        beta, variance, market = _starting_values(first_rows)
-        # Each share fades geometrically, and is averaged over the periods of the horizon.
-        faded = np.array(Shares()) * (1 - FADES**horizon) / (1 - FADES) / horizon
-        self.shares = Shares(), Shares(*faded)
-        self.assets, self.market = np.zeros(len(beta), _ASSET), np.zeros(1, _MARKET)
-        self.assets["variances"], self.assets["quick"] = variance[:, None], variance
-        self.assets["products"] = np.sqrt(market) * beta[:, None]
-        self.market["quick"] = market
-        self.market["usual"] = self.market["squares"] = np.sqrt(market)
-        self.assets["trades"] = self.market["count"] = START_WEIGHT
-        self.market["surprise"] = 1
-        # Keeps divisions finite when the market, or a lone asset's residual, never moves.
-        self.market["floor"] = 1e-12 * (market + variance.mean())
-
-    def update(self, returns: Floats) -> tuple[Rows, Floats]:
-        """Learn from periods in each of which some price moved.
-
-        Also returns the exposures and own volatilities that were forecast over the horizon,
-        before each period and after the last: shape (2, periods + 1, assets).
-        """
-        periods, assets = returns.shape
-        shock, blind = np.ones((2, periods, assets + 1))
-        rows = Rows(shock, blind, np.ones(periods), np.zeros(returns.shape, dtype=bool))
-        ahead = np.empty((2, periods + 1, assets))
-        middles = np.partition(returns, assets // 2)[:, assets // 2].copy()
-        _run(self.assets, self.market, *self.shares, returns, middles, rows, ahead)
-        return rows, ahead
-
-
-@_compiled
-def _run(
-    assets: Any,
-    markets: Any,
-    shares: Shares,
-    faded: Shares,
-    returns: Floats,
-    middles: Floats,
-    rows: Rows,
-    ahead: Floats,
-) -> None:
-    market = markets[0]
-    for t in range(len(returns) + 1):
-        _blend(assets, market, faded)
-        for i, asset in enumerate(assets):
-            ahead[0, t, i] = exposure = asset.beta * market.scale
-            doubt = DOUBT * max(asset.idle_share - THIN, 0.0)  # a stale price hedges ill
-            ahead[1, t, i] = np.sqrt(asset.own**2 + doubt * exposure**2)
-        if t == len(returns):
-            return
-        _blend(assets, market, shares)
-        _fill_idle(assets, market, returns[t], rows.idle[t])
-        move = middles[t]
-        for asset in assets:  # one asset's jump is not a move of the market
-            reach = 2 * CLIP * np.sqrt(asset.own**2 + (asset.beta * market.scale) ** 2)
-            move += _clip(asset.move - middles[t], reach) / len(assets)
-        rows.shock[t, 0], squares, traded = move / market.scale, 0.0, 0
-        for i, asset in enumerate(assets):
-            rows.shock[t, i + 1] = shock = (asset.move - asset.beta * move) / asset.own
-            rows.blind[t, i + 1] = -asset.beta * market.scale / asset.own
-            if not rows.idle[t, i]:
-                squares, traded = squares + _clip(shock, CLIP) ** 2, traded + 1
-        rows.weight[t] = _learn(assets, market, shares, move, squares / traded, rows.idle[t])
-
-
-@_compiled
-def _blend(assets: Any, market: Any, shares: Shares) -> None:
-    """Set the market's scale, and each asset's beta and own volatility."""
-    market.scale = _market_scale(market, shares)
-    market.common = shares.common * market.surprise + 1 - shares.common
-    fast, slow = market.squares[0] + market.floor**0.5, market.squares[1] + market.floor**0.5
-    noise = 1.5 / max(market.count - START_WEIGHT, 2.0) + 1 / BETA_ROWS
-    noise /= market.usual**2 + market.floor
-    spread = 0.0
-    for asset in assets:
-        asset.beta = shares.beta * asset.products[0] / fast
-        asset.beta += (1 - shares.beta) * asset.products[1] / slow
-        asset.usual = shares.own * asset.variances[0] + (1 - shares.own) * asset.variances[1]
-        asset.usual += market.floor
-        spread += ((asset.beta - 1) ** 2 - noise * asset.usual) / len(assets)
-    spread = max(spread, LEAST_BETA_SPREAD**2)
-    for asset in assets:
-        # Betas average 1. Each is drawn towards 1 by the share of their spread that is noise;
-        # otherwise an optimiser hedges the market with the errors in them.
-        asset.beta += (1 - asset.beta) / (1 + spread / (noise * asset.usual))
-        usual = market.common * asset.usual
-        asset.own = np.sqrt(usual + shares.alarm * max(asset.quick - ALARM * usual, 0.0))
-
-
-@_compiled
-def _fill_idle(assets: Any, market: Any, returns: Floats, idle: NDArray[np.bool_]) -> None:
-    """Set each asset's move as if it had traded, and mark those that did not.
+def split_returns(returns: Floats, persistence: float) -> Scales:
+    """Split periods in each of which some price moved into shocks of about unit variance.
 
     At face value a thinly traded asset has little to do with the market, and an optimiser buys
-    it for that. So while it is idle we take its value to follow the market, and the move that
-    ends the run tells us how far it strayed.
+    it for that. So a zero is taken for no trade, and the move that ends a run of zeros is set
+    against the market's over the same span of periods. Both are scaled down to one period.
     """
-    evidence, precision = 0.0, 1 / market.scale**2
-    for i, asset in enumerate(assets):
-        idle[i] = returns[i] == 0 and (asset.flat > 0 or asset.idle_share > THIN)
-        asset.flat = returns[i] == 0
-        if not idle[i] and asset.idle_rows == 0:
-            evidence += asset.beta * returns[i] / asset.own**2
-            precision += (asset.beta / asset.own) ** 2
-    move = evidence / precision  # the market's, given the returns that cover this period alone
-    for i, asset in enumerate(assets):
-        strayed = 0.0 if idle[i] else returns[i] - asset.beta * (asset.idle_market + move)
-        asset.move = asset.beta * move + strayed / np.sqrt(asset.idle_rows + 1)
+    idle = returns == 0
+    span = _spans(idle)
+    moves, covered = returns / np.sqrt(span), span * ~idle
+    size = _starting_sizes(moves[:FIRST_ROWS])
+    clipped = _clip_outliers(moves, size)
 
-
-@_compiled
-def _learn(
-    assets: Any, market: Any, shares: Shares, move: float, surprise: float, idle: NDArray[np.bool_]
-) -> float:
-    """Move every average towards one period, and return that period's weight."""
-    weight = 3 / (2 + surprise)  # as under Student's t, a wild period counts for less
-    market.count += 1
-    market.quick += max(QUICK, 1 / market.count) * (move**2 - market.quick)
-    # A mean of volatilities, since a mean of variances would stay high for years after a crash.
-    market.usual += max(SLOW, 1 / market.count) * (np.sqrt(market.quick) - market.usual)
-    market.surprise += max(QUICK, 1 / market.count) * (market.common * surprise - market.surprise)
+    market, shift = _market(clipped, size, span)
+    scale = _market_scale(market, size, persistence)
+    beside = _over_spans(market, span)
     # Dividing by the market's volatility stops one crash from fixing the betas for years.
-    lever = weight * move / _market_scale(market, shares)
-    _average(market.squares, lever * move, FAST, market.count)
-    for i, asset in enumerate(assets):
-        product = lever * asset.beta * move
-        if not idle[i]:
-            residual = asset.move - asset.beta * move
-            clipped = _clip(residual, CLIP * np.sqrt(market.common * asset.usual))
-            asset.trades += 1
-            _average(asset.variances, weight * clipped**2 / market.common, FAST, asset.trades)
-            # Huber's loss: a few wild periods can raise this without limit, but one cannot.
-            asset.quick += QUICK * (residual * _clip(residual, CLIP * asset.own) - asset.quick)
-            # A move that ends an idle run is set against the market's over the whole run.
-            product += (lever + asset.idle_lever) * clipped
-        _average(asset.products, product, FAST, market.count)
-        asset.idle_rows = idle[i] * (asset.idle_rows + 1)
-        asset.idle_market = idle[i] * (asset.idle_market + move)
-        asset.idle_lever = idle[i] * (asset.idle_lever + lever)
-        asset.idle_share += FAST * (idle[i] - asset.idle_share)
-    return weight
+    lever = covered * scale[0] / scale[:-1]
+    beta = shift * _betas(clipped, beside, size, lever, BETA_SHARE * persistence)
+
+    expected = beta[:-1] * beside
+    residual = (moves - expected) * ~idle
+    own, weight = _own_scales(residual, clipped - expected, size, covered, persistence)
+    shock = np.hstack([market / scale[:-1], residual / own[:-1]])
+    return Scales(beta * scale, own, shock, weight)
 
 
-@_compiled
-def _average(pair: Floats, value: float, gain: float, count: float) -> None:
-    pair[0] += max(gain, 1 / count) * (value - pair[0])
-    pair[1] += max(SLOW, 1 / count) * (value - pair[1])
+def _spans(idle: NDArray[np.bool_]) -> NDArray[np.int_]:
+    """The periods since each asset's previous trade."""
+    rows = np.arange(len(idle))[:, None]
+    traded = np.vstack([np.ones_like(idle[:1]), ~idle[:-1]])
+    return rows + 1 - np.maximum.accumulate(rows * traded)
 
 
-@_compiled
-def _market_scale(market: Any, shares: Shares) -> float:
-    return shares.market * np.sqrt(market.quick + market.floor) + (1 - shares.market) * market.usual
+def _over_spans(market: Floats, span: NDArray[np.int_]) -> Floats:
+    """The market's move over each span, scaled down to one period."""
+    level, ends = np.r_[0, market.cumsum()], np.arange(1, len(span) + 1)[:, None]
+    return (level[ends] - level[ends - span]) / np.sqrt(span)
 
 
-@_compiled
-def _clip(value: float, limit: float) -> float:
-    return min(max(value, -limit), limit)
-
-
-def _starting_values(rows: Floats) -> tuple[Floats, Floats, float]:
-    """Betas, own variances and the market's variance from a few rows, however few."""
-    # A move that ends an idle run covers all of it, and says little about the beta.
-    idle = np.maximum(flat_run(rows) - 1, 0)
-    span = np.vstack([0 * idle[0], idle[:-1]]) + 1
-    rows, fresh = rows / np.sqrt(span), (idle == 0) & (span == 1)
-    moves = np.count_nonzero(rows, axis=0)
-    # Outliers are clipped here too. A median move is two thirds of a standard deviation.
-    median = np.take_along_axis(np.sort(np.abs(rows), axis=0), -((moves[None] + 1) // 2), axis=0)
-    rows = rows.clip(-1.5 * CLIP * median, 1.5 * CLIP * median)
-    size = (rows**2).sum(axis=0) / np.maximum(moves, 1)
-    typical = np.median(size[moves > 0])
+def _starting_sizes(moves: Floats) -> Floats:
+    """Each asset's volatility from a few rows, however few, and whatever outlier they hold."""
+    count = np.count_nonzero(moves, axis=0)
+    median = np.sort(np.abs(moves), axis=0)[-((count + 1) // 2), np.arange(len(count))]
     # Pooling on the log scale leaves a cash-like asset small beside shares.
-    trust = moves / (moves + 2)
-    size = size**trust * typical ** (1 - trust)
+    trust = count / (count + 2)
+    return median**trust * np.median(median[count > 0]) ** (1 - trust) / MEDIAN_MOVE
 
-    # Two imagined rows, in which the market explains half of each asset's variance.
-    market = rows.mean(axis=1)
-    imagined = np.sqrt(size).mean()
-    beta = (market @ (fresh * rows) + imagined * np.sqrt(size)) / (market**2 @ fresh + imagined**2)
-    residual = (fresh * (rows - np.outer(market, beta)) ** 2).sum(axis=0)
-    return beta, (residual + size) / (moves + 1), (market @ market + imagined**2) / (len(rows) + 2)
+
+def _clip_outliers(moves: Floats, size: Floats) -> Floats:
+    """Cut back one asset's jump. The limit widens with a move that most assets share."""
+    rough = average(np.abs(moves) / MEAN_MOVE, FAST, size, moves != 0)[:-1]
+    storm = np.median(np.abs(moves) / rough, axis=1, keepdims=True) / MEDIAN_MOVE
+    limit = (CLIP + storm) * rough
+    return moves.clip(-limit, limit)
+
+
+def _market(moves: Floats, size: Floats, span: NDArray[np.int_]) -> tuple[Floats, Floats]:
+    """The market's return, and the factor by which a change of volatility shifts each beta."""
+    fast, slow = (average(abs(moves) / MEAN_MOVE, life, size, moves != 0) for life in (FAST, SLOW))
+    # Each asset has an equal say, however volatile. A stale price has less.
+    total = (moves / fast[:-1] / np.sqrt(span)).sum(axis=1) * fast[:-1].mean(axis=1)
+    shift = (fast / slow) ** BETA_POWER
+    return (total / (1 / span).sum(axis=1))[:, None], shift / shift.mean(axis=1, keepdims=True)
+
+
+def _market_scale(market: Floats, size: Floats, persistence: float) -> Floats:
+    start = size.mean() ** 2 / 2  # the market is first taken to explain half of all variance
+    squares = market**2 * (1 - ASYMMETRY * np.sign(market)) + FLOOR * start
+    quick = np.sqrt(average(squares, QUICK, start))
+    # A mean of volatilities, since a mean of variances would stay high for years after a crash.
+    return blend(quick, average(quick[1:], SLOW, np.sqrt(start)), SHORT_SHARE * persistence)
+
+
+def _betas(moves: Floats, market: Floats, size: Floats, lever: Floats, share: float) -> Floats:
+    variance = size.mean() ** 2 / 2
+    start = np.minimum(2 * size / np.median(size), 1)  # 1, but for an asset far calmer than most
+    fast, slow = (
+        average(lever * market * moves, life, start * variance)
+        / average(lever * (market**2 + FLOOR * variance), life, variance)
+        for life in (FAST, SLOW)
+    )
+    return blend(fast, slow, share)
+
+
+def _own_scales(
+    residual: Floats, clipped: Floats, size: Floats, covered: NDArray[np.int_], persistence: float
+) -> tuple[Floats, Floats]:
+    """Each asset's own volatility, and each period's weight."""
+    start = size**2 / 2
+    # What all residuals share has N observations a period to learn from, so it can be quick.
+    misses = clipped**2 / average(clipped**2 + FLOOR * start, SLOW, start, covered)[:-1]
+    surprise = np.minimum(misses, MISS_CAP).mean(axis=1, where=covered > 0, keepdims=True)
+    common = blend(average(surprise, QUICK, 1), 1, SHORT_SHARE * persistence)
+    weight = 3 / (2 + surprise / common[:-1])  # as under Student's t, a wild period counts for less
+    squares = clipped**2 / common[:-1] + FLOOR * start
+    fast, slow = (average(squares, life, start, covered) for life in (FAST, SLOW))
+    usual = common * blend(fast, slow, SHORT_SHARE * persistence)
+
+    # Not clipped, so that an asset that turns wild is believed within days.
+    quick = average(np.abs(residual) / MEAN_MOVE, QUICK, np.sqrt(start)) ** 2
+    variance = blend(quick, usual, QUICK_SHARE * persistence)
+    return np.sqrt(variance + persistence * np.maximum(quick - ALARM * variance, 0)), weight[:, 0]
