@@ -17,6 +17,7 @@ import pandas as pd
 
 from benchmarks.timing import best_time
 from e2e_lib import (
+    block_bootstrap,
     forecast_covariance,
     load_etfs,
     load_portfolios,
@@ -36,6 +37,7 @@ HALF_LIFE_PAIRS = [(10, 21), (21, 63), (63, 125), (125, 250), (250, 500)]
 LOOK_BACK = 10  # rows on which CM-IEWMA chooses its weights
 BURN_IN = 1000
 LIMITS = {"Long-short": (-np.inf, np.inf), "Long-only": (0, 1)}
+CRASH = pd.Timestamp("2020-02-20"), pd.Timestamp("2020-03-23")  # from the peak to the trough
 
 
 def cm_iewma(returns: pd.DataFrame, at: pd.Index) -> list[pd.DataFrame]:
@@ -128,10 +130,21 @@ class Market:
             "QIS": _on_last(longer, qis),
             "Scaled QIS": _on_last(max(2 * window, longer), scaled_qis),
         }
+        # Schedules start every third day, but a forecast for hundreds of assets costs too much.
+        self.step = 3 if self.month % 3 == 0 and returns.shape[1] <= 200 else self.month
+        self.forecasts: dict[str, Floats] = {}
 
-    def forecast(self, name: str, dates: pd.Index) -> Floats:
-        """One period's covariance, for a month's holding from each date."""
-        return np.array(self.estimators[name](self.returns, at=dates))
+    def forecast(self, name: str) -> Floats:
+        """One period's covariance, for a month's holding from every `step`-th test date."""
+        if name not in self.forecasts:
+            dates = self.test.index[:: self.step]
+            self.forecasts[name] = np.array(self.estimators[name](self.returns, at=dates))
+        return self.forecasts[name]
+
+    def calm(self) -> np.ndarray:
+        """Whether the month before each test date was calmer than the median month until then."""
+        risk = (self.returns.mean(axis=1) ** 2).rolling(max(self.month, 3)).mean().shift()
+        return (risk < risk.expanding().median()).loc[self.test.index].to_numpy()
 
 
 def _markets(paths: Sequence[str]) -> Iterator[Market]:
@@ -189,11 +202,10 @@ def _one_schedule(market: Market) -> list[list[str]]:
 
 def _all_schedules(market: Market) -> list[list[str]]:
     """Savings over Ledoit-Wolf, with a schedule from every third day of the month."""
-    step = 3 if market.month % 3 == 0 else 1
-    dates, count = market.test.index[::step], market.month // step
+    dates, count = market.test.index[:: market.step], market.month // market.step
     squares: dict[str, dict[str, pd.Series]] = {kind: {} for kind in LIMITS}
     for name in market.estimators:
-        stack = market.forecast(name, dates)
+        stack = market.forecast(name)
         for kind, limits in LIMITS.items():
             weights = pd.DataFrame(min_variance(stack, *limits), dates, market.test.columns)
             earned = [rebalance(market.test, weights[k::count]).gross for k in range(count)]
@@ -210,28 +222,60 @@ def _all_schedules(market: Market) -> list[list[str]]:
     return rows
 
 
-def _variance_ratios(market: Market, stack: Floats, rows: Any, hold: int) -> list[str]:
-    """Mean realised over forecast variance, for minimum variance and for equal weights."""
-    ahead, cells = market.test.to_numpy()[rows[:, None] + np.arange(hold)], []
-    for weights in np.linalg.solve(stack, np.ones(stack.shape[1])), np.ones(stack.shape[:2]):
-        realised = np.mean(np.einsum("thi,ti->th", ahead, weights) ** 2, axis=1)
-        cells.append(
-            f"{np.mean(realised / np.einsum('ti,tij,tj->t', weights, stack, weights)):.2f}"
-        )
-    return cells
+def _misses(test: pd.DataFrame, stack: Floats, step: int, hold: int) -> dict[str, Floats]:
+    """Realised over forecast variance, for the forecast at every `step`-th row that can be held."""
+    rows = np.arange(0, len(test) - hold + 1, step)
+    ahead, stack = test.to_numpy()[rows[:, None] + np.arange(hold)], stack[: len(rows)]
+    portfolios = {
+        "Minimum variance": np.linalg.solve(stack, np.ones(stack.shape[1])),
+        "Equal weights": np.ones(stack.shape[:2]),
+    }
+    return {
+        name: np.mean(np.einsum("thi,ti->th", ahead, weights) ** 2, axis=1)
+        / np.einsum("ti,tij,tj->t", weights, stack, weights)
+        for name, weights in portfolios.items()
+    }
+
+
+def _mean_and_interval(misses: Floats, chosen: Floats, block: int | None = None) -> str:
+    """The mean of the `chosen` misses. Runs are drawn from all dates, so spells stay whole."""
+    pairs = np.column_stack([misses * chosen, chosen])
+    ends = block_bootstrap(
+        pairs, lambda x: x[:, 0].sum() / max(x[:, 1].sum(), 1), block=block, draws=500
+    )
+    return "{:.2f} ({:.2f} to {:.2f})".format(*ends)
 
 
 def _calibration(market: Market) -> list[str]:
-    periods, assets = market.test.shape
-    # A forecast costs N^3, so the wider markets are sampled on fewer days.
-    days, months = np.arange(0, periods, 1 + assets // 100), np.arange(periods - market.month + 1)
-    months = months[:: market.month]
-    stack = forecast_covariance(market.returns, market.test.index[days])
-    cells = [market.name, str(assets), *_variance_ratios(market, stack, days, 1)]
+    assets = market.test.shape[1]
+    step = 1 + assets // 250  # a forecast costs N^3
+    stack = forecast_covariance(market.returns, market.test.index[::step])
+    cells = [market.name, str(assets)]
+    for misses in _misses(market.test, stack, step, 1).values():
+        cells.append(_mean_and_interval(misses, np.ones(len(misses))))
     for name in market.estimators:
-        stack = market.forecast(name, market.test.index[months])
-        cells += _variance_ratios(market, stack, months, market.month)[: 1 + (name == FILTER)]
+        month = _misses(market.test, market.forecast(name), market.step, market.month)
+        cells.append(f"{month['Minimum variance'].mean():.2f}")
     return cells
+
+
+def _calm_and_stormy(market: Market) -> list[list[str]]:
+    """The filter's ratios for a month, and the part of each that the crash of 2020 adds."""
+    test, settings = market.test, (market.forecast(FILTER), market.step, market.month)
+    during = pd.to_datetime(test.index).to_series().between(*CRASH).to_numpy()
+    crash = _misses(test * during[:, None], *settings)
+    rows: list[list[str]] = []
+    for name, misses in _misses(test, *settings).items():
+        calm = market.calm()[:: market.step][: len(misses)]
+        groups = np.ones(len(misses)), 1.0 * calm, 1.0 * ~calm
+        # Holding periods overlap, so a run must span several of them.
+        block = max(3 * market.month // market.step, round(len(misses) ** 0.5))
+        cells = [_mean_and_interval(misses, group, block) for group in groups]
+        parts = [f"{np.average(crash[name], weights=group):.2f}" for group in groups]
+        rows.append(
+            ["" if rows else market.name, name, *cells, ", ".join(parts) if during.any() else ""]
+        )
+    return rows
 
 
 def _scale(assets: int = 500, days: int = 2520) -> str:
@@ -270,10 +314,14 @@ def report(paths: Sequence[str] = ()) -> str:
         ["Market", "Limits", "Filter", "QIS", "Scaled QIS", "Filter, February to April 2020"],
         [row for market in markets for row in _all_schedules(market)],
     )
+    everywhere = sorted(markets + simulated, key=lambda market: market.test.shape[1])
     header = ["Market", "Assets", "Filter, one period", "Its equal weights", "Filter, a month"]
     calibration = _table(
-        [*header, "Its equal weights", LEDOIT_WOLF, "QIS", "Scaled QIS"],
-        sorted(map(_calibration, markets + simulated), key=lambda row: int(row[1])),
+        [*header, LEDOIT_WOLF, "QIS", "Scaled QIS"], list(map(_calibration, everywhere))
+    )
+    spells = _table(
+        ["Market", "Portfolio", "All months", "Calm", "Stormy", "The crash's part of each"],
+        [row for market in everywhere for row in _calm_and_stormy(market)],
     )
     return f"""## Covariance forecasts
 
@@ -299,9 +347,17 @@ The share of Ledoit-Wolf's volatility that each saves, averaged over seven rebal
 {savings}
 
 Realised over forecast variance, averaged over the forecasts; 1 is calibrated. The portfolio is
-the estimator's own long-short one, or equal weights where marked. The rivals' are held a month.
+the estimator's own long-short one, or equal weights where marked. The rivals' are held a month,
+and months start on the same seven schedules. In brackets are 95% block-bootstrap intervals.
 
 {calibration}
+
+The filter's ratio for a month, by what was known at the forecast. A date is calm if equal weights
+moved less in the month before it (three rows, for monthly data) than in the median month until
+then. Every ratio includes the crash of 2020; the last column is the part of each that comes from
+the returns of 20 February to 23 March.
+
+{spells}
 
 {_scale()}
 """
