@@ -105,7 +105,7 @@ def _as_floats(table: pd.DataFrame, name: str) -> pd.DataFrame:
     if not all(dtype.kind in "fiu" for dtype in table.dtypes):
         numbers = table.astype(str).apply(pd.to_numeric, errors="coerce")
     values = numbers.to_numpy(dtype=np.float64, na_value=np.nan)
-    if (bad := ~np.isfinite(values) & table.notna().to_numpy()).any():
+    if (bad := ~np.isfinite(values) & table.notna().to_numpy(bool)).any():
         place, value = first_cell(table, bad)
         cause = " (was the price before it zero?)" if name == "returns" and value == np.inf else ""
         raise ValueError(f"{name}: {place} is '{value}', which is not a finite number{cause}")

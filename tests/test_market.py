@@ -161,6 +161,7 @@ def test_simulated_returns_pass_unchanged(seed, periods, assets, volatility):
         (np.zeros((2, 3, 4)), "table"),
         (np.zeros((2, 5001)), "limit"),
         (market()[:0], "empty"),
+        (market()[[]], "empty"),
         (market().reset_index(), "'Date'"),
         (market().set_axis(DATES.strftime("%d/%m/%Y")), "04/01/2021"),
         (market().stack(), "unstack"),

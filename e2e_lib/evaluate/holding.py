@@ -100,12 +100,13 @@ def rebalance(returns: Any, weights: pd.DataFrame, cost: float = 5e-4) -> Backte
 
 def _drifting(weights: Floats, returns: Floats, first: int, dates: Any) -> Floats:
     """The weights before each period of `returns` from `first` on, and after the last."""
-    value = np.cumprod(np.vstack([weights, 1 + returns[first:]]), axis=0)
+    value = np.vstack([weights, 1 + returns[first:]])
+    np.cumprod(value, axis=0, out=value)
     wealth = 1 - weights.sum() + value.sum(axis=1, keepdims=True)
     if wealth.min() <= 0:
         date = date_text(dates[first])
         raise ValueError(f"after {date}, the portfolio loses all its wealth: limit its positions")
-    return value / wealth
+    return np.divide(value, wealth, out=value)
 
 
 def _checked_holding(weights: Any, returns: Any) -> tuple[Floats, Floats]:

@@ -59,8 +59,9 @@ def check_reach(what: str, a: Floats, low: float, high: float, floor: Floats, ca
     ends = np.sort(a[a != 0] * np.array([floor, cap])[:, a != 0], axis=0)
     (least, most), slack = ends.sum(axis=1), SLACK * np.abs(ends).sum(axis=1)
     if least - high > slack[0] or low - most > slack[1]:
-        bound = "at most " if low < high else ""
+        bound, count = "at most " if low < high else "", np.count_nonzero(a)
+        floors, caps = (f" of {x[0]:.12g}" if (x == x[0]).all() else "" for x in (floor, cap))
         raise ValueError(
-            f"infeasible limits: {what} must be {bound}{high:.12g}, but the floors and caps "
-            f"(lower and upper) keep it between {least:.12g} and {most:.12g}"
+            f"infeasible limits: {what} must be {bound}{high:.12g}, but {count} floors{floors} and "
+            f"caps{caps} (lower and upper) keep it between {least:.12g} and {most:.12g}"
         )

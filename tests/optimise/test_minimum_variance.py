@@ -165,8 +165,8 @@ def test_one_bad_matrix_in_a_long_stack_is_found(stack, where, value):
 @pytest.mark.parametrize(
     ("limits", "message"),
     [
-        ({"lower": 0.15}, "must be 1, but the floors and caps .* between 1.5 and 10"),
-        ({"upper": 0.05}, "must be 1, but the floors and caps .* between 0 and 0.5"),
+        ({"lower": 0.15}, "must be 1, but 10 floors of 0.15 .* between 1.5 and 10"),
+        ({"upper": 0.05}, "must be 1, but 10 .* caps of 0.05 .* between 0 and 0.5"),
         ({"lower": 0.1, "upper": [1] * 9 + [0]}, "no weight of asset 9"),
         ({"upper": [1, 1]}, "upper must be a number, or 10 numbers"),
         ({"lower": None}, "use -np.inf"),

@@ -426,7 +426,7 @@ def test_labels_are_matched():
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (dict(lower=0.15), "must be 1, but the floors .* between 1.5 and inf"),
+        (dict(lower=0.15), "must be 1, but 10 floors of 0.15 .* between 1.5 and inf"),
         (dict(upper=0.05), "between -inf and 0.5"),
         (dict(upper=np.arange(10) / 100), "between -inf and 0.45"),
         (dict(A=np.full(10, -2), lower=0), "between -inf and -?0"),
