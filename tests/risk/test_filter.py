@@ -201,6 +201,19 @@ def test_a_wide_markets_own_portfolio_is_as_risky_as_forecast(horizon):
         assert 0.8 < np.mean(realised / expected) < 1.3
 
 
+def test_next_days_risk_keeps_up_with_the_crash_of_2020():
+    returns = load_stocks(count=74).loc["2017":"2020-06"]
+    rows = np.arange(returns.index.searchsorted("2019"), len(returns))
+    ratios = misses(returns.to_numpy(), rows) ** 2
+    assert ((ratios > 0.8) & (ratios < 1.3)).all()
+
+
+def test_a_fall_raises_the_markets_risk_more_than_a_rise():
+    returns = factor_market(300, 10)
+    rise, fall = (forecast_covariance(np.vstack([returns, returns[0] + m])) for m in (0.05, -0.05))
+    assert fall.mean(axis=None) > 1.5 * rise.mean(axis=None)
+
+
 @pytest.mark.parametrize("recent", [0.3, 3.0])
 def test_risk_returns_towards_its_usual_level(recent):
     rng = np.random.default_rng(0)
