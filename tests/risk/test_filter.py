@@ -210,7 +210,7 @@ def test_next_days_risk_keeps_up_with_the_crash_of_2020():
 
 def test_a_fall_raises_the_markets_risk_more_than_a_rise():
     returns = factor_market(300, 10)
-    rise, fall = (forecast_covariance(np.vstack([returns, returns[0] + m])) for m in (0.05, -0.05))
+    rise, fall = (forecast_covariance(np.vstack([returns, [m] * 10])) for m in (0.05, -0.05))
     assert fall.mean(axis=None) > 1.5 * rise.mean(axis=None)
 
 
