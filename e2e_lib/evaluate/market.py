@@ -23,13 +23,8 @@ class Market:
     ) -> None:
         self.panel, self.cost = panel, checked_cost(COST if cost is None else cost)
         self.rule = Rule(policy, self.cost, gamma, sigma) if isinstance(policy, str) else None
-        if not self.rule and (gamma is not None or sigma is not None):
-            raise ValueError(
-                f"{'sigma' if gamma is None else 'gamma'} cannot be given with a PortfolioLayer, "
-                "which has its own risk aversion and risk model: set it when you build the layer"
-            )
-        one_policy = self.rule or hasattr(policy, "rollout")
-        fixed = one_policy and panel.mask.ndim == 1
+        by_period = not (self.rule or hasattr(policy, "rollout"))
+        fixed = panel.mask.ndim == 1 and not by_period
         self.held = panel.mask if fixed else np.ones(panel.R.shape[1], dtype=bool)
         self.names = None if panel.names is None else panel.names[self.held]
         self.returns = panel.R.compress(self.held, axis=1)
@@ -39,15 +34,20 @@ class Market:
                 f"R holds {lowest:g}, a loss of more than everything: it looks like percentages, "
                 "so divide it by 100"
             )
-        self.policy: Any = self.rule
+        if not self.rule and (gamma is not None or sigma is not None):
+            raise ValueError(
+                f"{'sigma' if gamma is None else 'gamma'} cannot be given with a PortfolioLayer, "
+                "which has its own risk aversion and risk model: set it when you build the layer"
+            )
         if self.rule and fixed and not drift:
+            self.policy: Any = self.rule
             return
         from e2e_lib.optimise.rollout import PortfolioLayer, Rollout
 
         if rule := self.rule:
             variances = np.full(self.held.sum(), rule.sigma**2)
             policy = PortfolioLayer(None, variances, rule.gamma, rule.kappa)
-        layers = [policy] * len(panel.R) if one_policy else _by_period(policy, panel)
+        layers = _by_period(policy, panel) if by_period else [policy] * len(panel.R)
         mask = np.broadcast_to(panel.mask, panel.R.shape)[:, self.held]
         self.policy = Rollout(layers, mask, self.returns * bool(drift), self.names)
         if cost is None and not self.rule:

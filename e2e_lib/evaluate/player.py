@@ -43,10 +43,8 @@ class Player(Account):
         if np.ndim(covariance) == 1:
             raise ValueError("its risk estimator gave weights, not a covariance matrix")
         risk = [pd.DataFrame(choice.horizon * covariance, names, names)] if self.forecast else []
-        weights = checked_result(
-            self.trade(history, pd.Series(held, names, name=date), *risk), names
-        )
-        if weights.ndim != 1:
+        wanted = self.trade(history, pd.Series(held, names, name=date), *risk)
+        if (weights := checked_result(wanted, names)).ndim != 1:
             raise ValueError("it gave a matrix, but a Strategy gives weights")
         return weights
 
