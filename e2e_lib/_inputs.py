@@ -102,6 +102,12 @@ def whole_number(name: str, value: Any, least: int) -> int:
     return int(value)
 
 
+def check_size(what: str, size: int, limit: int) -> None:
+    """Refuse input that could exhaust the memory, before any is spent on it."""
+    if size > limit:
+        raise ValueError(f"too many {what}: there are {size:,}, and the limit is {limit:,}")
+
+
 def positive(name: str, value: Any) -> float:
     """Return `value` as a float above zero."""
     if finite_array(name, value, ndim=0) <= 0:

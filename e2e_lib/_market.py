@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from e2e_lib._calendar import Calendar
 from e2e_lib._dates import date_text, dates_down, periods_per_year, row_labels
-from e2e_lib._inputs import looks_like_prices
+from e2e_lib._inputs import check_size, looks_like_prices
 
 MAX_ASSETS = 5_000
 MAX_CELLS = 50_000_000
@@ -67,11 +67,8 @@ def clean_table(data: Any, name: str) -> pd.DataFrame:
         table = pd.DataFrame(dates_down(data))
     except (TypeError, ValueError, RuntimeError) as error:
         raise ValueError(f"{name} must be a table of periods by assets: {error}") from None
-    if table.shape[1] > MAX_ASSETS or table.size > MAX_CELLS:
-        raise ValueError(
-            f"{name} has {len(table):,} periods and {table.shape[1]:,} assets; the limit is "
-            f"{MAX_ASSETS:,} assets and {MAX_CELLS:,} values. Rows must be periods."
-        )
+    check_size(f"assets (columns) in {name}", table.shape[1], MAX_ASSETS)
+    check_size(f"values in {name}", table.size, MAX_CELLS)
     if table.columns.has_duplicates:
         ticker = table.columns[table.columns.duplicated()][0]
         first, second = np.flatnonzero(table.columns.isin([ticker]))[:2] + 1

@@ -7,14 +7,14 @@ import pandas as pd
 from e2e_lib._market import clean_table
 from e2e_lib.data.fields import PRICE_NAMES, named, price_fields
 
-# CRSP's permanent number comes first, because tickers change and are used again.
-ASSET_NAMES = ["permno", "tic|ticker|symbol|isin|asset|stock|name|id|code"]
+ASSET_NAME = "tic|ticker|symbol|isin|asset|stock|name|id|code"
 
 
 def by_asset(above: pd.DataFrame, values: pd.DataFrame, stem: str) -> pd.DataFrame:
     """Index the cells by asset and date. A table that names no asset so is `stem`'s alone."""
     owner, header = _headers(above, values, stem)
     table = values[header.index].droplevel(0).set_axis([owner, header], axis=1)
+    table = table.loc[:, ~(table.columns.duplicated() & table.apply(_is_label).to_numpy())]
     if table.columns.has_duplicates:
         clean_table(table.droplevel(0, axis=1), "the table")  # refuses, naming the two columns
     table = pd.concat({name: table[name] for name in owner.unique()}).fillna("")
@@ -71,12 +71,13 @@ def _headers(above: pd.DataFrame, values: pd.DataFrame, stem: str) -> tuple[pd.S
 def _asset_column(table: pd.DataFrame) -> str | None:
     """The column of fewest words or codes that tells each date's rows apart, if there is one."""
     repeats = table.index.duplicated().mean() > 0.25
-    names = named(table.columns, ASSET_NAMES) or (list(table)[:64] if repeats else [])
+    # CRSP's permanent number comes first, because tickers change and are used again.
+    names = named(table.columns, ["permno", ".*" if repeats else ASSET_NAME])[:64]
     for name, count in table[names].nunique().sort_values(kind="stable").items():
         cells = table[name]
         is_key = 1 < count <= len(cells) / 2 and cells.str.fullmatch(r"\d+|[^%]*[^\W\d].*").all()
         is_time = "time" in name.lower() or cells.str.fullmatch(r"\d{3,4}00|\d+:.*").all()
-        if is_key and not is_time and cells.reset_index().duplicated().mean() < 0.05:
+        if is_key and not is_time and cells.reset_index().duplicated().mean() < 0.25:
             return name
     return None
 

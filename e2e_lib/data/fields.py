@@ -6,8 +6,9 @@ import pandas as pd
 from e2e_lib._dates import periods_per_year
 
 # Names settle what the numbers leave open, as in a file of a few rows. The best come first.
-PRICE_NAMES = [r"adj(usted)?\W?.?(close)?\W*", r"close(/last)?\W*", "price|last|prc"]
+PRICE_NAMES = [r"adj(usted)?\W?.?(close)?[\W\d]*", r"close(/last)?[\W\d]*", "price|last|prc"]
 FIELD_NAME = "|".join(["open|high|low|market.?cap", *PRICE_NAMES])
+TICKER = r"[A-Z]{1,5}([.-][A-Z]+)?"  # two that move alike are share classes, or index funds
 CLEAR_LEAD = 13  # days won less days lost, which chance seldom gives
 
 
@@ -29,13 +30,15 @@ def price_fields(table: pd.DataFrame) -> list[str]:
     yearly = move * periods_per_year(numbers.index.unique(1).sort_values()) ** 0.5
     volume = (yearly > 1.5) & (level > 1000) | numbers.columns.str.match("(?i).*volume")
     prices = numbers.columns[((numbers <= 0).mean() < 0.1) & moves.any() & ~volume][:32]
-    related, twin, is_close = _compare(logs[prices].dropna(how="all").to_numpy()[-500:])
+    near, twin, is_close = _compare(logs[prices].dropna(how="all").to_numpy()[-500:])
     names, is_long = named(table.columns, PRICE_NAMES), len(table.index.unique(0)) > 1
+    are_tickers = not names and prices.str.fullmatch(TICKER).all()
+    related = (near if are_tickers else near | twin).sum(axis=1) > 1
     is_named = prices.isin(named(table.columns, [FIELD_NAME]) if names else [])
     if not (is_long or any(is_close) or sum(related | is_named) > len(prices) / 2):
         return list(prices) if any(volume | (move > 0.1) & (level > 1e5)) else []
 
-    for name in named(table.columns, ["ret"]) if names else []:
+    for name in named(table.columns, ["ret"]) if named(table.columns, ["prc"]) else []:
         if any(abs(np.expm1(moves[names[0]]) - numbers[name]) > 0.3):
             return [*names, name]  # CRSP's return knows of a split that its price does not
     closes = names or list(prices[is_close]) or list(prices)
@@ -46,7 +49,7 @@ def price_fields(table: pd.DataFrame) -> list[str]:
 
 
 def _compare(logs: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Mark the log prices that belong with another, the pairs that move alike, and the closes."""
+    """Mark the pairs of log prices that stay together, those that move alike, and the closes."""
     gap = logs[:, :, None] - logs[:, None, :]
     step, move = abs(np.diff(gap, axis=0)), abs(np.diff(logs, axis=0))[:, :, None]
     # The gap between two prices of one day is new each day. Between two assets, it builds up.
@@ -61,13 +64,14 @@ def _compare(logs: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     unbeaten = inside & (lead[:, inside] > -CLEAR_LEAD).all(axis=1)
     closes = unbeaten & any(lead[unbeaten].sum(axis=1) > CLEAR_LEAD)
     # A twin a thousand times as large is the market value, and no candidate for the price.
-    return (near | twin).sum(axis=1) > 1, twin & (size < np.log(1000) * len(gap)), closes
+    is_value = size > np.log(1000) * len(gap)
+    return near | twin & is_value, twin & ~is_value, closes
 
 
 def _adjusted(twins: pd.DataFrame, moves: pd.DataFrame) -> list[str]:
     """Of log prices that move alike, the one that gains dividends and does not jump at splits."""
     # An adjusted price ends at the close; a P/E ratio or another share class does not.
-    if twins.ffill().iloc[-1].nunique() > 1:
+    if twins.dropna().tail(2).nunique(axis=1).max() != 1:
         return list(twins)
     split = moves.max(axis=1) - moves.min(axis=1) > 0.2
     return [(moves[~split].sum() - moves[split].abs().sum()).idxmax()]

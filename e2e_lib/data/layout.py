@@ -11,9 +11,9 @@ def find_table(cells: pd.DataFrame, dayfirst: bool | None) -> tuple[pd.DataFrame
     """Give the rows above the first table, and its cells, indexed by line number and date."""
     if cells.empty:
         raise ValueError("the file is empty")
-    near_top = date_readings(cells.iloc[:100, :50].stack()).dropna(axis=1, how="all")
-    dates = cells[near_top.notna().any(axis=1).groupby(level=1).sum().idxmax()]
-    values, readings = cells.drop(columns=dates.name), date_readings(dates, list(near_top))
+    near_top = date_readings(cells.iloc[:100, :50].stack()).notna().any(axis=1)
+    dates = cells[near_top.groupby(level=1).sum().idxmax()]
+    values, readings = cells.drop(columns=dates.name), date_readings(dates)
     dated, filled = readings.notna().any(axis=1), (values != "").any(axis=1)
     if not (dated & filled).any():
         raise ValueError(
@@ -27,16 +27,17 @@ def find_table(cells: pd.DataFrame, dayfirst: bool | None) -> tuple[pd.DataFrame
     if len(above) > 1 and above.iloc[-1].str.fullmatch(UNIT).all() and above.iloc[-2].all():
         above = above.iloc[:-1]
     header, has_digit = max(above.index, default=first), dates.str.contains(r"\d")
-    if above.empty or (numeric[header] and has_digit[header]):
+    has_prices = values.loc[header].str.fullmatch(r"-?\d+[.,]\d\d+").all()
+    if above.empty or has_prices or (numeric[header] and has_digit[header]):
         raise ValueError(
             f"line {header} should be a header naming the assets, or start with a date like "
             "2020-03-31. Dates must run down the rows."
         )
 
     # The first row with no date ends the table, unless it repeats the header or is a passing note.
-    goes_on = (~dates[dated].duplicated()).reindex(dates.index, method="bfill", fill_value=False)
+    goes_on = (dated & ~dates.duplicated())[::-1].cummax()[::-1]
     end = cells[~dated & (filled | ~goes_on)].drop_duplicates().loc[first:].first_valid_index()
-    is_total = (dates.index > last) & (dates != "") & ~has_digit
+    is_total = (dates.index > last) & dates.str.contains(r"[^\W\d]") & ~has_digit
     if end and (goes_on[end] or (numeric[end] and not is_total[end])):
         raise ValueError(f"line {end}: {dates[end]!r} is not a date")
     values = values[dated].loc[first:end]

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from e2e_lib._inputs import finite_array, whole_number
+from e2e_lib._inputs import check_size, finite_array, whole_number
 
 TRADEABLE_SIGNAL = 0.0008
 UNTRADEABLE_SIGNAL = 0.003
@@ -60,8 +60,7 @@ def char_panel(
     signal = finite_array("untradeable_signal", untradeable_signal, ndim=0)
     if abs(finite_array("phi", phi, ndim=0)) > 1:
         raise ValueError(f"phi must lie between -1 and 1, not {phi}")
-    if T * N * K > MAX_CELLS:
-        raise ValueError(f"T × N × (K + n_noise) is {T * N * K:,}; the limit is {MAX_CELLS:,}")
+    check_size("cells, T × N × (K + n_noise)", T * N * K, MAX_CELLS)
 
     # The order of the two draws is what makes the Quant Book's figures reproduce.
     rng = np.random.default_rng(whole_number("seed", seed, 0))

@@ -10,19 +10,20 @@ from pathlib import Path
 import pandas as pd
 from openpyxl import load_workbook
 
+from e2e_lib._inputs import check_size
+
 MAX_BYTES = 100_000_000
 MAX_CELLS = 20_000_000
 
 
 def read_cells(path: Path, sheet: str | None, encoding: str) -> tuple[pd.DataFrame, str]:
     """Give the file's non-empty rows as text, indexed by line number, and its separator."""
-    _check_size(path.stat().st_size, MAX_BYTES, "bytes")
+    check_size("bytes", path.stat().st_size, MAX_BYTES)
     if path.suffix.lower() not in (".xlsx", ".xlsm"):
         return _read_text(path, encoding)
     try:
         with zipfile.ZipFile(path) as archive:
-            unpacked = sum(part.file_size for part in archive.infolist())
-        _check_size(unpacked, MAX_BYTES, "bytes once unpacked")
+            check_size("bytes unpacked", sum(x.file_size for x in archive.infolist()), MAX_BYTES)
         book = load_workbook(io.BytesIO(path.read_bytes()), read_only=True, data_only=True)
     except (zipfile.BadZipFile, KeyError):
         raise ValueError("this is not an xlsx workbook: save it again as xlsx or CSV") from None
@@ -42,14 +43,9 @@ def _grid(rows: Iterable[list[str]]) -> pd.DataFrame:
     for number, row in enumerate(rows, 1):
         if any(cells := list(map(str.strip, row))):
             lines[number], width = cells, max(width, len(cells))
-            _check_size(number * width, MAX_CELLS, f"cells up to line {number}, column {width}")
+            check_size(f"cells up to line {number}, column {width}", number * width, MAX_CELLS)
     padded = [row + [""] * (width - len(row)) for row in lines.values()]
     return pd.DataFrame(padded, list(lines), dtype=object)
-
-
-def _check_size(size: int, limit: int, unit: str) -> None:
-    if size > limit:
-        raise ValueError(f"the file has {size:,} {unit}; the limit is {limit:,}")
 
 
 def _read_text(path: Path, encoding: str) -> tuple[pd.DataFrame, str]:

@@ -9,7 +9,7 @@ import pandas as pd
 from tqdm.auto import trange
 
 from e2e_lib._dates import dates_down
-from e2e_lib._inputs import Floats, finite_array, labels_of, whole_number
+from e2e_lib._inputs import Floats, check_size, finite_array, labels_of, whole_number
 
 MAX_KEPT = 50_000_000  # 400 MB of resampled statistics
 
@@ -75,11 +75,8 @@ def block_bootstrap(
     values, block = _checked(data, block, level)
     periods, measure = len(values), statistic or (lambda rows: rows.mean(axis=0))
     estimate = finite_array("the statistic of the data", measure(values.copy()))
-    if whole_number("draws", draws, 20) * estimate.size > MAX_KEPT:
-        raise ValueError(
-            f"{draws:,} draws of a statistic of {estimate.size:,} values exceed the limit of "
-            f"{MAX_KEPT:,}"
-        )
+    kept = whole_number("draws", draws, 20) * estimate.size
+    check_size("draws times values of the statistic", kept, MAX_KEPT)
     rng = np.random.default_rng(whole_number("seed", seed, 0))
     resampled = np.empty((draws, *estimate.shape))
     for draw in trange(draws, desc="Bootstrap", delay=2, leave=False):

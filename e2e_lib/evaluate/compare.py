@@ -11,7 +11,7 @@ from joblib import Parallel, delayed
 from scipy.special import stdtrit
 from tqdm.auto import tqdm
 
-from e2e_lib._inputs import finite_array, whole_number
+from e2e_lib._inputs import check_size, finite_array, whole_number
 from e2e_lib.evaluate.backtest import run
 from e2e_lib.evaluate.record import gap_table, one_of
 
@@ -214,8 +214,7 @@ def _checked(methods: Any, worlds: Any, baseline: Any, policies: Any, pairs: int
         raise ValueError("methods must be a dict from labels to functions of a training panel")
     if not all(map(callable, worlds)):
         raise ValueError("world and test_world must be functions from a seed to a panel")
-    if whole_number("pairs", pairs, 2) > MAX_PAIRS:
-        raise ValueError(f"pairs is {pairs:,}; the limit is {MAX_PAIRS:,}")
+    check_size("pairs", whole_number("pairs", pairs, 2), MAX_PAIRS)
     for label in policies:
         one_of("each key of policies", label, methods)
     default = ALIGNED if ALIGNED in methods else None

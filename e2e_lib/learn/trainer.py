@@ -119,7 +119,7 @@ def train_decision(
     if finite_array("ridge", ridge, ndim=0) < 0:
         raise ValueError(f"ridge must not be negative, not {ridge}")
     seed = whole_number("seed", seed, 0)
-    descent = Descent(market, init, toward, window, positive("lr", lr), ridge, seed)
+    descent = Descent(market, init, toward, window, positive("lr", lr), float(ridge), seed)
     scored = _checked_checkpoints(checkpoints, epochs, bool(validation or learning_curve))
     path = descent.path(split, scored)
 

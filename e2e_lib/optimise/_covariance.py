@@ -9,6 +9,7 @@ import pandas as pd
 from e2e_lib._inputs import (
     Floats,
     as_floats,
+    check_size,
     entry,
     in_order,
     is_data_array,
@@ -39,8 +40,7 @@ class Covariances:
                 f"cov must have shape (..., assets, assets), not {values.shape}. "
                 "If these are returns, pass their covariance."
             )
-        if (size := values.shape[-1]) > MAX_ASSETS:
-            raise ValueError(f"cov has {size:,} assets; the limit is {MAX_ASSETS:,}")
+        check_size("assets in cov", size := values.shape[-1], MAX_ASSETS)
         self.given, self.batch, self.stack = cov, values.shape[:-2], values.reshape(-1, size, size)
         self.noise = max(1e-10, 10 * precision(cov))  # a smaller eigenvalue may be zero
         self.assets = other = pd.RangeIndex(size)

@@ -9,7 +9,15 @@ import torch
 from scipy.linalg import lapack
 from tqdm.auto import tqdm
 
-from e2e_lib._inputs import Floats, as_floats, entry, finite_array, precision, unit_diagonal
+from e2e_lib._inputs import (
+    Floats,
+    as_floats,
+    check_size,
+    entry,
+    finite_array,
+    precision,
+    unit_diagonal,
+)
 from e2e_lib.optimise._autograd import Attach
 from e2e_lib.optimise._limits import EQUALITY, checked_rows
 
@@ -189,8 +197,8 @@ def _stacked(given: dict[str, Any]) -> tuple[Any, ...]:
         batch = np.broadcast_shapes(*(shapes[name][:-axes] for name, axes in AXES.items()))
     except ValueError:
         raise ValueError(f"the leading (batch) axes do not broadcast: {shapes}") from None
-    if prod(batch) * sum(prod(shapes[name][-2:]) for name in "QAG") > MAX_CELLS:
-        raise ValueError(f"too large: {shapes} pass the limit of {MAX_CELLS:,} matrix entries")
+    entries = prod(batch) * sum(prod(shapes[name][-2:]) for name in "QAG")
+    check_size(f"matrix entries in {shapes}", entries, MAX_CELLS)
     Q, mu = finite_array("Q", given["Q"]), finite_array("mu", given["mu"])
     A, b = checked_rows("Ab", given["A"], given["b"], size)
     G, h = checked_rows("Gh", given["G"], given["h"], size)

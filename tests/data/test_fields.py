@@ -157,8 +157,8 @@ def test_several_assets_are_never_one_assets_fields(read, kind, rows):
 @pytest.mark.parametrize("rows", [25, 60, 500])
 def test_assets_that_move_as_one_are_asked_about_unless_most_do_not(read, kind, rows):
     prices = assets(kind, rows, seed=rows)
-    with pytest.raises(ValueError, match=r"'OPEN'.*'C'.*column="):
-        read(prices)
+    with pytest.raises(ValueError, match=r"'OPEN fund'.*'C fund'.*column="):
+        read(prices.add_suffix(" fund"))
     np.testing.assert_allclose(read(prices, column=list(prices)), prices.pct_change()[1:])
     mixed = prices[["A", "B"]].join(assets("similar prices", rows, 1).add_prefix("x"))
     np.testing.assert_allclose(read(mixed), mixed.pct_change()[1:], atol=1e-12)
@@ -278,3 +278,26 @@ def test_crsp_follows_a_permno_through_a_new_ticker_and_does_not_hide_a_delistin
     found = read(text, "returns", column=case("RET"))
     assert found["Oak"].tolist() == pytest.approx([0.01, 0.02, 0.03, 0.04, 0.05, 0.06])
     assert read(text, "returns", column=case("DLRET"))["Oak"].tolist() == [-0.5]
+
+
+@pytest.mark.parametrize("end", [1, 100])
+def test_two_funds_on_one_index_are_two_assets(read, end):
+    funds = assets("trackers", 300, seed=0)[["A", "B"]].set_axis(["SPY", "IVV"], axis=1)
+    funds = funds * [1, 1.3] if end == 1 else end * funds / funds.iloc[-1]
+    funds["IVV"] *= np.exp(np.linspace(-0.01, 0, 300))
+    np.testing.assert_allclose(read(funds), funds.pct_change()[1:], atol=1e-12)
+    with pytest.raises(ValueError, match="column="):
+        read(funds.set_axis(["Fund one", "Fund two"], axis=1))
+
+
+def test_the_second_of_two_closes_is_not_dropped(read):
+    fields = ["open", "high", "low", "close"]
+    both = share(seed=1)[fields].join(share(seed=2)[fields], rsuffix=".1")
+    with pytest.raises(ValueError, match=r"'close', 'close.1'"):
+        read(both)
+
+
+def test_a_long_table_may_repeat_rows_and_have_a_constant_code(read):
+    prices = assets("similar prices", 40, seed=0)[["A", "B"]].rename_axis("date")
+    long = prices.melt(var_name="firm", ignore_index=False).assign(code="US")
+    np.testing.assert_allclose(read(pd.concat([long, long[:8]])), prices.pct_change()[1:])

@@ -188,6 +188,14 @@ def test_each_ambiguity_names_the_option_that_settles_it(save):
         ("Date,A\n13/01/2024,1\n01/14/2024,2", "prices", "another order"),
         (CLEAN.replace("2024-01-31", "31 Jan 2024"), "prices", "line 3: .*another.*spelling"),
         (CLEAN.replace("2024-02-01", "Date,Élan,Oak\n2024-02-01"), "prices", "line 4: 'Date'"),
+        (
+            CLEAN.replace("2024-01-30", "Today")
+            .replace("20.0", "20.25")
+            .replace("1000.0", "1000.25"),
+            "prices",
+            "line 2 should be a header",
+        ),
+        (CLEAN.replace("2024-02-01", "########"), "prices", "line 4: '########' is not a date"),
         ("", "prices", "empty"),
         ("Date,Oak\n2024-01-30,#N/A\n2024-01-31,#N/A", "prices", "holds no numbers"),
         (CLEAN.replace("19.5", "1950"), "prices", "'Élan' on 2024-01-31 is 97.5 times"),
@@ -280,3 +288,16 @@ def test_decimals_are_not_read_as_percentages(save, frequency, size):
     with pytest.raises(ValueError, match="looks like decimal returns"):
         read_returns(save(returns.to_csv()), "percent")
     np.testing.assert_allclose(read_returns(save((100 * returns).to_csv()), "percent"), returns)
+
+
+def test_a_note_before_overlapping_dates_does_not_end_the_table(save):
+    text = PRICES[:2].to_csv() + "Downloaded again\n" + PRICES[1:].to_csv(header=False)
+    pd.testing.assert_frame_equal(
+        read_returns(save(text), "prices"), read_returns(save(CLEAN), "prices")
+    )
+
+
+def test_columns_of_remarks_may_share_a_heading(save):
+    remarks = pd.DataFrame("USD", PRICES.index, ["Currency"] * 2)
+    got = read_returns(save(pd.concat([PRICES, remarks], axis=1).to_csv()), "prices")
+    assert got.columns.tolist() == PRICES.columns.tolist()

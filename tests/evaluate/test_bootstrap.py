@@ -51,7 +51,7 @@ def test_the_seed_matters_and_the_order_of_dated_rows_does_not():
         (NOISE, {"block": 2000}, "half of the 2500"),
         (NOISE, {"level": 95}, "level"),
         (NOISE, {"draws": 10**8}, "limit"),
-        (NOISE, {"statistic": lambda rows: np.eye(500)}, "250,000 values exceed the limit"),
+        (NOISE, {"statistic": lambda rows: np.eye(500)}, "draws times values.*500,000,000.*limit"),
         (NOISE, {"statistic": lambda rows: np.nan}, "statistic"),
     ],
 )

@@ -191,7 +191,7 @@ def test_infeasible_problems_are_refused(seed, kind, gap):
         ({"mu": np.ones((3, 2)), "h": np.ones((4, 2))}, "do not broadcast"),
         ({"mu": ["a", "b"]}, "mu must hold numbers"),
         ({"mu": pd.Series([0.0, 1.0])}, "mu has labels"),
-        ({"mu": torch.zeros(2).expand(10**8, 2)}, "too large"),
+        ({"mu": torch.zeros(2).expand(10**8, 2)}, "too many matrix entries"),
     ],
 )
 def test_errors_name_the_cause_and_the_batch_row(change, message):
