@@ -21,6 +21,7 @@ def as_floats(name: str, value: Any) -> Floats:
     if is_tensor(value):
         return value.double().numpy(force=True)
     try:
+        value = value.astype(float) if hasattr(value, "columns") else value  # pandas' NA to NaN
         return np.asarray(list(value.values()) if isinstance(value, dict) else value, np.float64)
     except (TypeError, ValueError, RuntimeError) as error:  # torch raises the last
         raise ValueError(f"{name} must hold numbers: {error}") from None

@@ -23,14 +23,14 @@ FORMATS += ["%d %b %Y", "%d %b %y", "%b %d %Y", "%b %d %y"]
 FORMATS += ["%d %m %Y", "%d %m %y", "%m %d %Y", "%m %d %y"]
 
 
-def date_readings(cells: pd.Series) -> pd.DataFrame:
+def date_readings(cells: pd.Series, formats: list[str] = FORMATS) -> pd.DataFrame:
     """Read the cells in each format, NaT where it fails, without time of day or time zone."""
     codes, distinct = pd.factorize(cells)
     text = pd.Series(distinct).str.lower()
     for pattern, replacement in DATE_REWRITES.items():
         text = text.str.replace(re.compile(pattern), replacement, regex=True).str.strip()
     readings = {}
-    for spelling in FORMATS:
+    for spelling in formats:
         dates = pd.to_datetime(text, format=spelling, errors="coerce")
         latest = pd.Timestamp.now().year + 1 if "%y" in spelling else 2200
         if spelling.endswith("%y"):  # prices come from the past: 31/01/65 is in 1965
@@ -42,7 +42,7 @@ def date_readings(cells: pd.Series) -> pd.DataFrame:
 def choose_dates(cells: pd.Series, readings: pd.DataFrame, dayfirst: bool | None) -> pd.Index:
     """Take the one reading that fits a whole column of dates, indexed by line number."""
     ruled_out = () if dayfirst is None else ("%y", "%m %d" if dayfirst else "%d %m")
-    readings = readings[[f for f in FORMATS if not f.startswith(ruled_out)]]
+    readings = readings.reindex(columns=[f for f in FORMATS if not f.startswith(ruled_out)])
     fitting = [dates for _, dates in readings.items() if dates.notna().all()]
     if not fitting:
         line = readings[readings.count().idxmax()].isna().idxmax()

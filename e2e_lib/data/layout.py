@@ -11,9 +11,9 @@ def find_table(cells: pd.DataFrame, dayfirst: bool | None) -> tuple[pd.DataFrame
     """Give the rows above the first table, and its cells, indexed by line number and date."""
     if cells.empty:
         raise ValueError("the file is empty")
-    near_top = date_readings(cells.iloc[:100, :50].stack()).notna().any(axis=1)
-    dates = cells[near_top.groupby(level=1).sum().idxmax()]
-    values, readings = cells.drop(columns=dates.name), date_readings(dates)
+    near_top = date_readings(cells.iloc[:100, :50].stack()).dropna(axis=1, how="all")
+    dates = cells[near_top.notna().any(axis=1).groupby(level=1).sum().idxmax()]
+    values, readings = cells.drop(columns=dates.name), date_readings(dates, list(near_top))
     dated, filled = readings.notna().any(axis=1), (values != "").any(axis=1)
     if not (dated & filled).any():
         raise ValueError(
@@ -39,7 +39,7 @@ def find_table(cells: pd.DataFrame, dayfirst: bool | None) -> tuple[pd.DataFrame
     end = cells[~dated & (filled | ~goes_on)].drop_duplicates().loc[first:].first_valid_index()
     is_total = (dates.index > last) & dates.str.contains(r"[^\W\d]") & ~has_digit
     if end and (goes_on[end] or (numeric[end] and not is_total[end])):
-        raise ValueError(f"line {end}: {dates[end]!r} is not a date")
+        raise ValueError(f"line {end}: {dates[end]!r} is not a date, or is in another spelling")
     values = values[dated].loc[first:end]
     # A column before the dates holds row numbers if it has no name, or counts up.
     ones = (values.loc[:, : dates.name].apply(pd.to_numeric, errors="coerce").diff() == 1).sum()

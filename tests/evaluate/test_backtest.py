@@ -226,6 +226,7 @@ def test_other_ways_to_write_a_dated_panel_give_the_same_record():
         (xr.DataArray(X[::-1]), frame[::-1], tradeable),
         (cube, frame.tz_localize("Asia/Tokyo"), mask.to_pandas().convert_dtypes()),
         (X, frame.where(mask.to_pandas(), -99.99), tradeable),
+        (X, frame.where(mask.to_pandas()).convert_dtypes(), tradeable),
     ]:
         assert backtest(B, *case).net.to_numpy() == pytest.approx(right)
     assert sharpe(table.T).to_numpy() == pytest.approx(12**0.5 * R.mean(0) / R.std(0))

@@ -62,7 +62,7 @@ def test_a_clean_problem_gives_the_true_direction():
 
 @pytest.mark.parametrize("policy", ["mv", "ppp", layer(cost=2e-4, kappa=0.002, upper=0.05)])
 def test_a_linear_module_trains_as_coefficients_do(policy):
-    shared = SHORT | {"policy": policy, "ridge": 0.3}
+    shared = SHORT | {"policy": policy, "ridge": torch.tensor(0.3)}
     module = train_decision(**shared | {"init": Linear(START)}, toward=Linear(-START))
     expected = train_decision(**shared, toward=-START)
     assert module.theta.tolist() == pytest.approx(1000 * expected, abs=1e-6)
