@@ -5,7 +5,6 @@ in the future.
 """
 
 import numpy as np
-import pandas as pd
 
 from e2e_lib._inputs import Floats
 
@@ -14,6 +13,7 @@ RECORD = 125  # and of what it learns of its own errors
 MISS_CAP = 25.0  # the most that one period can say a forecast was too low
 FADE = 20  # of the weight of the shorter memories, in periods ahead
 FIRST_ROWS = 10  # the rows that set the starting values, and the weight that those get
+BLOCK = 256  # rows averaged at once: few enough that their growing weights cannot overflow
 
 
 def average(
@@ -21,8 +21,16 @@ def average(
 ) -> Floats:
     """The discounted mean before each row of `values`, and after the last."""
     weights = np.ones((len(values), 1)) if weights is None else weights
-    total = _discounted_sums(weights * values, half_life, FIRST_ROWS * start)
-    return total / _discounted_sums(weights, half_life, FIRST_ROWS)
+    growth = 2 ** (np.arange(1, BLOCK + 1)[:, None] / half_life)
+    means = np.empty((len(values) + 1, values.shape[1]))
+    means[0], past = start, FIRST_ROWS
+    for first in range(0, len(values), BLOCK):
+        rows = slice(first, first + BLOCK)
+        weight = weights[rows] * growth[: len(values) - first]
+        total = past + weight.cumsum(axis=0)
+        means[1:][rows] = (past * means[first] + (weight * values[rows]).cumsum(axis=0)) / total
+        past = total[-1] / growth[-1]
+    return means
 
 
 def persistence(horizon: int) -> float:
@@ -34,9 +42,3 @@ def persistence(horizon: int) -> float:
 def blend(short: Floats, long: Floats | float, share: float) -> Floats:
     """Give `share` of the weight to the shorter of two memories."""
     return share * short + (1 - share) * long
-
-
-def _discounted_sums(values: Floats, half_life: float, start: Floats | float) -> Floats:
-    gain = 1 - 0.5 ** (1 / half_life)
-    rows = pd.DataFrame(np.insert(values.astype(float), 0, gain * start, axis=0), copy=False)
-    return np.ascontiguousarray(rows.ewm(alpha=gain, adjust=False).mean()) / gain

@@ -101,11 +101,12 @@ def forecast_covariance(returns: Any, at: Any = None, *, horizon: int = 1) -> An
                 f"the filter needs 2 rows in which prices move before {date}, and returns has "
                 f"{stops.min()}"
             )
+        history = np.ascontiguousarray(history)
         # A date within the first rows gets a pass of its own, lest the start see past it.
         lengths = np.minimum(stops, FIRST_ROWS)
         for length in np.unique(lengths):
             together = lengths == length
-            values = np.ascontiguousarray(history.iloc[: stops[together].max()])
+            values = history[: stops[together].max()]
             _one_pass(values, horizon, stops[together], slots[together], forecasts)
     if pd.api.types.is_list_like(at):
         return forecasts

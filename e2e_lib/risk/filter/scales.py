@@ -40,34 +40,42 @@ def split_returns(returns: Floats, persistence: float) -> Scales:
     it for that. So a zero is taken for no trade, and the move that ends a run of zeros is set
     against the market's over the same span of periods. Both are scaled down to one period.
     """
-    idle = returns == 0
-    span = _spans(idle)
-    moves, covered = returns / np.sqrt(span), span * ~idle
-    size = _starting_sizes(moves[:FIRST_ROWS])
-    clipped = _clip_outliers(moves, size)
+    span = _spans(returns == 0)
+    size = _starting_sizes(returns[:FIRST_ROWS] / np.sqrt(span[:FIRST_ROWS]))
+    exposure, market_shock, residual, clipped = _take_out_market(returns, span, size, persistence)
+    usual, weight = _usual_variances(clipped, size, span * (returns != 0), persistence)
 
+    # Not clipped, so that an asset that turns wild is believed within days.
+    quick = average(np.abs(residual) / MEAN_MOVE, QUICK, size / np.sqrt(2)) ** 2
+    usual = blend(quick, usual, QUICK_SHARE * persistence)
+    own = np.sqrt(usual + persistence * np.maximum(quick - ALARM * usual, 0))
+    return Scales(exposure, own, np.hstack([market_shock, residual / own[:-1]]), weight)
+
+
+def _take_out_market(
+    returns: Floats, span: NDArray[np.int32], size: Floats, persistence: float
+) -> tuple[Floats, Floats, Floats, Floats]:
+    """The exposures, the market's shocks, and the residuals, in full and with jumps cut back."""
+    clipped = _clip_outliers(returns / np.sqrt(span), size)
     market, shift = _market(clipped, size, span)
     scale = _market_scale(market, size, persistence)
     beside = _over_spans(market, span)
     # Dividing by the market's volatility stops one crash from fixing the betas for years.
-    lever = covered * scale[0] / scale[:-1]
+    lever = span * (returns != 0) * scale[0] / scale[:-1]
     beta = shift * _betas(clipped, beside, size, lever, BETA_SHARE * persistence)
-
-    expected = beta[:-1] * beside
-    residual = (moves - expected) * ~idle
-    own, weight = _own_scales(residual, clipped - expected, size, covered, persistence)
-    shock = np.hstack([market / scale[:-1], residual / own[:-1]])
-    return Scales(beta * scale, own, shock, weight)
+    residual = (returns / np.sqrt(span) - beta[:-1] * beside) * (returns != 0)
+    clipped -= beta[:-1] * beside
+    return beta * scale, market / scale[:-1], residual, clipped
 
 
-def _spans(idle: NDArray[np.bool_]) -> NDArray[np.int_]:
+def _spans(idle: NDArray[np.bool_]) -> NDArray[np.int32]:
     """The periods since each asset's previous trade."""
-    rows = np.arange(len(idle))[:, None]
+    rows = np.arange(len(idle), dtype=np.int32)[:, None]
     traded = np.vstack([np.ones_like(idle[:1]), ~idle[:-1]])
     return rows + 1 - np.maximum.accumulate(rows * traded)
 
 
-def _over_spans(market: Floats, span: NDArray[np.int_]) -> Floats:
+def _over_spans(market: Floats, span: NDArray[np.int32]) -> Floats:
     """The market's move over each span, scaled down to one period."""
     level, ends = np.r_[0, market.cumsum()], np.arange(1, len(span) + 1)[:, None]
     return (level[ends] - level[ends - span]) / np.sqrt(span)
@@ -90,7 +98,7 @@ def _clip_outliers(moves: Floats, size: Floats) -> Floats:
     return moves.clip(-limit, limit)
 
 
-def _market(moves: Floats, size: Floats, span: NDArray[np.int_]) -> tuple[Floats, Floats]:
+def _market(moves: Floats, size: Floats, span: NDArray[np.int32]) -> tuple[Floats, Floats]:
     """The market's return, and the factor by which a change of volatility shifts each beta."""
     fast, slow = (average(abs(moves) / MEAN_MOVE, life, size, moves != 0) for life in (FAST, SLOW))
     # Each asset has an equal say, however volatile. A stale price has less.
@@ -118,21 +126,16 @@ def _betas(moves: Floats, market: Floats, size: Floats, lever: Floats, share: fl
     return blend(fast, slow, share)
 
 
-def _own_scales(
-    residual: Floats, clipped: Floats, size: Floats, covered: NDArray[np.int_], persistence: float
+def _usual_variances(
+    clipped: Floats, size: Floats, covered: NDArray[np.int32], persistence: float
 ) -> tuple[Floats, Floats]:
-    """Each asset's own volatility, and each period's weight."""
+    """Each asset's own variance, but for its latest jumps, and each period's weight."""
     start = size**2 / 2
     # What all residuals share has N observations a period to learn from, so it can be quick.
-    misses = clipped**2 / average(clipped**2 + FLOOR * start, SLOW, start, covered)[:-1]
-    surprise = np.minimum(misses, MISS_CAP).mean(axis=1, where=covered > 0, keepdims=True)
+    surprise = clipped**2 / average(clipped**2 + FLOOR * start, SLOW, start, covered)[:-1]
+    surprise = np.minimum(surprise, MISS_CAP).mean(axis=1, where=covered > 0, keepdims=True)
     common = blend(average(surprise, QUICK, 1), 1, SHORT_SHARE * persistence)
     weight = 3 / (2 + surprise / common[:-1])  # as under Student's t, a wild period counts for less
     squares = clipped**2 / common[:-1] + FLOOR * start
     fast, slow = (average(squares, life, start, covered) for life in (FAST, SLOW))
-    usual = common * blend(fast, slow, SHORT_SHARE * persistence)
-
-    # Not clipped, so that an asset that turns wild is believed within days.
-    quick = average(np.abs(residual) / MEAN_MOVE, QUICK, np.sqrt(start)) ** 2
-    variance = blend(quick, usual, QUICK_SHARE * persistence)
-    return np.sqrt(variance + persistence * np.maximum(quick - ALARM * variance, 0)), weight[:, 0]
+    return common * blend(fast, slow, SHORT_SHARE * persistence), weight[:, 0]
