@@ -222,18 +222,23 @@ def _all_schedules(market: Market) -> list[list[str]]:
     return rows
 
 
+def _portfolios(stack: Floats) -> dict[str, tuple[Floats, Floats]]:
+    """Two portfolios' weights and forecast variances, for each forecast."""
+    least = np.linalg.solve(stack, np.ones(stack.shape[1]))
+    portfolios = {
+        "Minimum variance": least / least.sum(axis=1, keepdims=True),
+        "Equal weights": np.full(stack.shape[:2], 1 / stack.shape[1]),
+    }
+    return {name: (w, np.einsum("ti,tij,tj->t", w, stack, w)) for name, w in portfolios.items()}
+
+
 def _misses(test: pd.DataFrame, stack: Floats, step: int, hold: int) -> dict[str, Floats]:
     """Realised over forecast variance, for the forecast at every `step`-th row that can be held."""
     rows = np.arange(0, len(test) - hold + 1, step)
-    ahead, stack = test.to_numpy()[rows[:, None] + np.arange(hold)], stack[: len(rows)]
-    portfolios = {
-        "Minimum variance": np.linalg.solve(stack, np.ones(stack.shape[1])),
-        "Equal weights": np.ones(stack.shape[:2]),
-    }
+    ahead = test.to_numpy()[rows[:, None] + np.arange(hold)]
     return {
-        name: np.mean(np.einsum("thi,ti->th", ahead, weights) ** 2, axis=1)
-        / np.einsum("ti,tij,tj->t", weights, stack, weights)
-        for name, weights in portfolios.items()
+        name: np.mean(np.einsum("thi,ti->th", ahead, weights) ** 2, axis=1) / variance
+        for name, (weights, variance) in _portfolios(stack[: len(rows)]).items()
     }
 
 
@@ -263,11 +268,13 @@ def _calm_and_stormy(market: Market) -> list[list[str]]:
     """The filter's ratios for a month, and the part of each that the crash of 2020 adds."""
     test, settings = market.test, (market.forecast(FILTER), market.step, market.month)
     during = pd.to_datetime(test.index).to_series().between(*CRASH).to_numpy()
-    crash = _misses(test * during[:, None], *settings)
+    crash, portfolios = _misses(test * during[:, None], *settings), _portfolios(settings[0])
     rows: list[list[str]] = []
     for name, misses in _misses(test, *settings).items():
         calm = market.calm()[:: market.step][: len(misses)]
-        groups = np.ones(len(misses)), 1.0 * calm, 1.0 * ~calm
+        said = portfolios[name][1][: len(misses)]
+        low, high = np.quantile(said, [0.2, 0.8])
+        groups = 1.0 * np.array([said > 0, calm, ~calm, said <= low, said >= high])
         # Holding periods overlap, so a run must span several of them.
         block = max(3 * market.month // market.step, round(len(misses) ** 0.5))
         cells = [_mean_and_interval(misses, group, block) for group in groups]
@@ -299,7 +306,7 @@ def _scale(assets: int = 500, days: int = 2520) -> str:
 
 def report(paths: Sequence[str] = ()) -> str:
     """Compare on the bundled markets, and on the second half of each price file in `paths`."""
-    for warm_up in forecast_covariance, ledoit_wolf:  # to compile, and to import
+    for warm_up in forecast_covariance, ledoit_wolf:  # to import
         warm_up(factor_market(50, 3))
     markets = list(_markets(paths))
     simulated = [
@@ -319,8 +326,9 @@ def report(paths: Sequence[str] = ()) -> str:
     calibration = _table(
         [*header, LEDOIT_WOLF, "QIS", "Scaled QIS"], list(map(_calibration, everywhere))
     )
+    groups = ["All months", "Calm", "Stormy", "Lowest fifth", "Highest fifth"]
     spells = _table(
-        ["Market", "Portfolio", "All months", "Calm", "Stormy", "The crash's part of each"],
+        ["Market", "Portfolio", *groups, "The crash's part of each"],
         [row for market in everywhere for row in _calm_and_stormy(market)],
     )
     return f"""## Covariance forecasts
@@ -354,8 +362,9 @@ and months start on the same seven schedules. In brackets are 95% block-bootstra
 
 The filter's ratio for a month, by what was known at the forecast. A date is calm if equal weights
 moved less in the month before it (three rows, for monthly data) than in the median month until
-then. Every ratio includes the crash of 2020; the last column is the part of each that comes from
-the returns of 20 February to 23 March.
+then. The fifths rank all test dates by the portfolio's own forecast variance. Every ratio includes
+the crash of 2020; the last column is the part of each that comes from the returns of 20 February
+to 23 March.
 
 {spells}
 

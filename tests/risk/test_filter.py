@@ -1,3 +1,5 @@
+import tracemalloc
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -15,7 +17,7 @@ from e2e_lib import (
     shared_dates,
     walk_forward,
 )
-from e2e_lib.risk.filter.averages import FIRST_ROWS, average
+from e2e_lib.risk.filter.averages import FADE, FIRST_ROWS, average
 from e2e_lib.risk.filter.calibration import missing_variance, solve_for_ones
 from e2e_lib.risk.filter.correlation import _distance_and_log_det
 from tests.risk.factor_market import factor_market
@@ -70,11 +72,12 @@ def test_priors_are_scored_by_the_density_of_the_returns():
 def test_discounted_averages_agree_with_a_loop(seed, periods, half_life):
     rng = np.random.default_rng(seed)
     values, weights = rng.lognormal(0, 3, (periods, 2)), rng.integers(0, 3, (periods, 2))
-    total, weight, discount = FIRST_ROWS * 7.0, FIRST_ROWS, 0.5 ** (1 / half_life)
+    total, weight, guess, discount = 0, 0, FIRST_ROWS, 0.5 ** (1 / half_life)
     wanted = [[7, 7]]
     for row, counts in zip(values, weights, strict=True):
         total, weight = discount * total + counts * row, discount * weight + counts
-        wanted.append(total / weight)
+        guess *= min(discount, 0.5 ** (1 / FADE))
+        wanted.append((total + 7 * guess) / (weight + guess))
     np.testing.assert_allclose(average(values, half_life, 7, weights), wanted, rtol=1e-11)
 
 
@@ -94,6 +97,32 @@ def test_calibration_adds_the_variance_that_was_missing(horizon, realised, missi
     # Two assets, half in each, with a forecast variance of 1.
     returns, portfolios = np.full((3000, 2), realised**0.5), np.full((3001, 2), 0.5)
     assert missing_variance(returns, portfolios, horizon)[-1] == pytest.approx(missing)
+
+
+def test_a_storms_misses_do_not_inflate_the_months_after_it():
+    # The misses average 1.5, but for a month in which they are 12.
+    returns, portfolios = np.full((2100, 2), 1.5**0.5), np.full((2101, 2), 0.5)
+    returns[2000:2021] = 12**0.5
+    before, after = 1 + missing_variance(returns, portfolios, 21)[[2000, 2060], 0]
+    assert before < after < 1.15 * before
+
+
+def test_five_rows_do_not_make_its_own_portfolio_look_safe():
+    returns = load_stocks().loc["2001":"2007"].to_numpy()
+    ratios = []
+    for first in range(0, 1700, 5):
+        weights = np.linalg.solve(forecast_covariance(returns[first : first + 5]), np.ones(20))
+        ratios.append(np.mean((returns[first + 5 : first + 10] @ weights) ** 2) / weights.sum())
+    assert 0.8 < np.mean(ratios) < 1.6
+
+
+def test_memory_is_a_small_multiple_of_the_returns():
+    returns = factor_market(4000, 60)
+    tracemalloc.start()
+    forecast_covariance(returns)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 14 * returns.nbytes
 
 
 @given(seeds, st.integers(2, 59), st.sampled_from([1, 5, 300]))
@@ -263,6 +292,36 @@ def test_funds_beside_their_inverses_keep_their_risk(funds):
     assert np.sqrt(forecast.diagonal() / (returns[300:] ** 2).mean(axis=0)) == pytest.approx(
         1, abs=0.15
     )
+
+
+@pytest.mark.parametrize("leverage", [3, -3])
+def test_a_leveraged_fund_is_seen_to_follow_its_index(leverage):
+    index = load_etfs()["SPY"].to_numpy()[-1200:]
+    fund = leverage * index + np.random.default_rng(0).normal(0, 2e-4, 1200)
+    forecasts = forecast_covariance(np.column_stack([index, fund]), at=[250, 1000])
+    assert np.sqrt(forecasts[:, 1, 1] / forecasts[:, 0, 0]) == pytest.approx(3, rel=0.05)
+    # The prior keeps the hedge's risk above its true 0.02%, but at a small part of the fund's.
+    hedge = np.array([leverage, -1])
+    assert (np.sqrt(hedge @ forecasts @ hedge) < 8 * 2e-4).all()
+
+
+def test_forgets_a_bad_price():
+    rng = np.random.default_rng(0)
+    returns = rng.normal(0, 0.007, (320, 1)) + rng.normal(0, 0.007, (320, 10))
+    clean = forecast_covariance(returns).iat[0, 0]
+    returns[200:202, 0] = 4, -0.8
+    assert forecast_covariance(returns).iat[0, 0] / clean == pytest.approx(1, abs=0.2)
+
+
+@pytest.mark.parametrize("others", [["SPY"], ["SPY", "EEM", "XLE", "EWJ"]])
+@pytest.mark.parametrize("jump", [[-0.004], [-0.03, 0.02, 0.01]], ids=["dividend", "depeg"])
+def test_a_calm_assets_jump_is_not_taken_for_a_crash(others, jump):
+    calm = np.random.default_rng(0).normal(0, 1e-4, 720)
+    returns = np.column_stack([calm, load_etfs()[others].iloc[-1200:-480]])
+    clean = forecast_covariance(returns, at=[701, 703, 720])
+    returns[700 : 700 + len(jump), 0] = jump
+    jumped = forecast_covariance(returns, at=[701, 703, 720])
+    assert (np.sqrt(jumped[:, 1, 1] / clean[:, 1, 1]) < [2, 2, 1.15]).all()
 
 
 def test_takes_gaps_and_old_flat_stretches_as_they_are():

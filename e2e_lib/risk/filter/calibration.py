@@ -8,24 +8,27 @@ minimum-variance portfolios have exceeded their forecasts, each held for the hor
 import numpy as np
 
 from e2e_lib._inputs import Floats
-from e2e_lib.risk.filter.averages import MISS_CAP, QUICK, RECORD, average, blend, persistence
+from e2e_lib.risk.filter.averages import MISS_CAP, QUICK, RECORD, SLOW, average, blend, persistence
 
 QUICK_SHARE = 0.25  # in a crisis the misses grow within days
+FIRST_MISS = 3.0  # realised over forecast variance, for a portfolio chosen from a few rows
 
 
 def missing_variance(returns: Floats, portfolios: Floats, horizon: int) -> Floats:
     """The constant for one period, from `solve_for_ones` before each row and after the last."""
     least_variance = 1 / portfolios.sum(axis=1, keepdims=True)
     weights = portfolios * np.sqrt(least_variance)  # each has a forecast variance of 1
-    squares, held = np.zeros((2, len(returns)))
-    for age in range(min(horizon, RECORD, len(returns))):  # longer holds would cost and add little
+    hold = min(horizon, RECORD, len(returns))  # longer holds would cost and add little
+    squares, row = np.zeros(len(returns)), np.arange(len(returns))[:, None]
+    for age in range(hold):
         squares[age:] += np.vecdot(returns[age:], weights[: -1 - age]) ** 2
-        held[age:] += 1
-    misses = np.minimum(squares / held, MISS_CAP)[:, None]
-    # A longer horizon has fewer independent outcomes to learn from, and outlasts a run of misses.
-    slow = average(misses, RECORD / persistence(horizon), 1)
-    ratio = blend(average(misses, QUICK, 1), slow, QUICK_SHARE / horizon)
-    return np.maximum(ratio - 1, 0) * least_variance
+    misses = np.minimum(squares[:, None] / np.minimum(row + 1, hold), MISS_CAP)
+    trust = 1 + np.minimum(row, SLOW) / 10  # a young filter's misses overstate its later ones
+    # The record counts whole horizons. A shorter one would add a storm's misses to its aftermath.
+    quick, slow = (average(misses, life, FIRST_MISS, trust) for life in (QUICK, RECORD * horizon))
+    excess = np.maximum(blend(quick, slow, QUICK_SHARE / horizon) - 1, 0)
+    usual = average(least_variance[1:], RECORD, least_variance[0])
+    return excess * blend(least_variance, usual, persistence(horizon))
 
 
 def solve_for_ones(whiten: Floats, exposure: Floats, own: Floats) -> Floats:

@@ -19,8 +19,8 @@ class CorrelationFilter:
 
     def __init__(self, scales: Scales) -> None:
         self.scales, self.seen = scales, 0
-        # One imagined row of uncorrelated shocks, for each half-life.
-        self.scatter = np.array([np.eye(scales.shock.shape[1])] * len(DISCOUNTS))
+        # A tenth of a row of uncorrelated shocks, for each half-life: more would blur close hedges.
+        self.scatter = np.array([0.1 * np.eye(scales.shock.shape[1])] * len(DISCOUNTS))
         # Each prior's log-likelihood, and how far its forecasts have fallen short.
         self.evidence, self.level = np.zeros(len(STRENGTHS)), np.ones(len(STRENGTHS))
         self.scored = float(FIRST_ROWS)
@@ -49,20 +49,18 @@ class CorrelationFilter:
     def _sizes(self, vectors: Floats, spectra: Floats) -> Floats:
         """What multiplies each entry of the eigenvectors, once the priors are averaged."""
         chances = np.exp(self.evidence - self.evidence.max())
-        chances /= chances.sum()
-        spectrum = chances @ spectra
+        spectrum, level = (np.average(x, axis=0, weights=chances) for x in (spectra, self.level))
         variance = 1 / (vectors**2 @ spectrum)  # back to a correlation matrix
         # The level is set by the many small components, and must not drag a large one down.
-        variance[1:] *= np.maximum(chances @ self.level, 1)
+        spectrum *= np.maximum(level, np.clip(spectrum - 1, 0, 1))
+        variance[0] = 1 / (vectors[0] ** 2 @ spectrum)  # nor change the market's variance
         return np.outer(np.sqrt(variance), np.sqrt(spectrum))
 
     def _scatter_before(self, stop: int) -> Floats:
         shock = self.scales.shock[self.seen : stop].clip(-CLIP, CLIP)
         age = DISCOUNTS[:, None] ** np.arange(len(shock))[::-1]
         scatter = self.scatter * DISCOUNTS[:, None, None] ** len(shock)
-        scatter += (shock.T * (age * self.scales.weight[self.seen : stop])[:, None]) @ shock
-        # The shock of an asset that did not trade is expected to be of ordinary size.
-        return scatter + (age @ (shock == 0))[:, None] * np.eye(shock.shape[1])
+        return scatter + (shock.T * (age * self.scales.weight[self.seen : stop])[:, None]) @ shock
 
 
 def _posteriors(scatter: Floats, count: int) -> tuple[Floats, Floats]:

@@ -62,7 +62,7 @@ def _take_out_market(
     beside = _over_spans(market, span)
     # Dividing by the market's volatility stops one crash from fixing the betas for years.
     lever = span * (returns != 0) * scale[0] / scale[:-1]
-    beta = shift * _betas(clipped, beside, size, lever, BETA_SHARE * persistence)
+    beta = shift * _betas(clipped, beside, size, lever, BETA_SHARE * np.sqrt(persistence))
     residual = (returns / np.sqrt(span) - beta[:-1] * beside) * (returns != 0)
     clipped -= beta[:-1] * beside
     return beta * scale, market / scale[:-1], residual, clipped
@@ -92,15 +92,22 @@ def _starting_sizes(moves: Floats) -> Floats:
 
 def _clip_outliers(moves: Floats, size: Floats) -> Floats:
     """Cut back one asset's jump. The limit widens with a move that most assets share."""
-    rough = average(np.abs(moves) / MEAN_MOVE, FAST, size, moves != 0)[:-1]
-    storm = np.median(np.abs(moves) / rough, axis=1, keepdims=True) / MEDIAN_MOVE
-    limit = (CLIP + storm) * rough
-    return moves.clip(-limit, limit)
+    clipped = moves
+    for _ in range(2):  # in the first round a jump widens the limits that follow it
+        rough = _mean_sizes(clipped, FAST, size)[:-1]
+        shared = np.quantile(np.abs(moves) / rough, 0.5, axis=1, keepdims=True, method="lower")
+        limit = (CLIP + shared / MEDIAN_MOVE) * rough
+        clipped = moves.clip(-limit, limit)
+    return clipped
+
+
+def _mean_sizes(moves: Floats, half_life: float, size: Floats) -> Floats:
+    return average(np.abs(moves) / MEAN_MOVE, half_life, size, moves != 0)
 
 
 def _market(moves: Floats, size: Floats, span: NDArray[np.int32]) -> tuple[Floats, Floats]:
     """The market's return, and the factor by which a change of volatility shifts each beta."""
-    fast, slow = (average(abs(moves) / MEAN_MOVE, life, size, moves != 0) for life in (FAST, SLOW))
+    fast, slow = (_mean_sizes(moves, life, size) for life in (FAST, SLOW))
     # Each asset has an equal say, however volatile. A stale price has less.
     total = (moves / fast[:-1] / np.sqrt(span)).sum(axis=1) * fast[:-1].mean(axis=1)
     shift = (fast / slow) ** BETA_POWER
@@ -117,7 +124,8 @@ def _market_scale(market: Floats, size: Floats, persistence: float) -> Floats:
 
 def _betas(moves: Floats, market: Floats, size: Floats, lever: Floats, share: float) -> Floats:
     variance = size.mean() ** 2 / 2
-    start = np.minimum(2 * size / np.median(size), 1)  # 1, but for an asset far calmer than most
+    # Halfway from 1 to the relative volatility, but near 0 for an asset far calmer than most.
+    start = np.minimum(np.sqrt(size / size.mean()), 2 * size / np.median(size))
     fast, slow = (
         average(lever * market * moves, life, start * variance)
         / average(lever * (market**2 + FLOOR * variance), life, variance)
@@ -138,4 +146,4 @@ def _usual_variances(
     weight = 3 / (2 + surprise / common[:-1])  # as under Student's t, a wild period counts for less
     squares = clipped**2 / common[:-1] + FLOOR * start
     fast, slow = (average(squares, life, start, covered) for life in (FAST, SLOW))
-    return common * blend(fast, slow, SHORT_SHARE * persistence), weight[:, 0]
+    return common * blend(fast, slow, SHORT_SHARE * np.sqrt(persistence)), weight[:, 0]
