@@ -100,7 +100,8 @@ def rebalance(returns: Any, weights: pd.DataFrame, cost: float = 5e-4) -> Backte
 
 def _drifting(weights: Floats, returns: Floats, first: int, dates: Any) -> Floats:
     """The weights before each period of `returns` from `first` on, and after the last."""
-    value = np.vstack([weights, 1 + returns[first:]])
+    value = np.vstack([weights, returns[first:]])
+    value[1:] += 1
     np.cumprod(value, axis=0, out=value)
     wealth = 1 - weights.sum() + value.sum(axis=1, keepdims=True)
     if wealth.min() <= 0:
@@ -118,7 +119,7 @@ def _checked_holding(weights: Any, returns: Any) -> tuple[Floats, Floats]:
         raise ValueError(f"returns must have shape (periods, {len(weights)}), not {returns.shape}")
     if (wrong := (returns < -1) | np.isinf(returns)).any():
         raise ValueError(f"returns holds {returns[wrong][0]:g}, which is not a decimal return")
-    return weights, np.where(np.isnan(returns), 0, returns)
+    return weights, np.nan_to_num(returns) if np.isnan(returns).any() else returns
 
 
 def _checked_schedule(returns: Any, weights: Any) -> tuple[pd.DataFrame, pd.DataFrame]:

@@ -1,5 +1,7 @@
 """A linear forecast to train, with a short cut for the Quant Book's rule."""
 
+from typing import Any
+
 import numba
 import numpy as np
 
@@ -33,7 +35,10 @@ class Coefficients:
             )
         else:
             data = np.ascontiguousarray(panel.X), np.flatnonzero(market.held), market.returns
-            self.alone = _trade_each_alone(*data, self.unit * rule.gain, rule.carry, window)
+            # Reading the trades is most of a step's time, so they are kept in single precision.
+            self.trades = np.empty((periods, len(start), len(data[1])), dtype=np.float32)
+            gain = self.unit * rule.gain
+            self.gross = _trade_each_alone(*data, gain, rule.carry, window, self.trades)
 
     def theta(self, fit: Floats) -> Floats:
         return fit / self.unit
@@ -43,8 +48,7 @@ class Coefficients:
 
     def gradient(self, theta: Floats, window: slice) -> Floats | None:
         if isinstance(self.market.policy, Rule):
-            gross, trades = self.alone
-            return _rule_gradient(theta, gross[window], trades[window], self.market.cost)
+            return _rule_gradient(theta, self.gross[window], self.trades[window], self.market.cost)
         X = self.X[:, window].reshape(len(theta), -1)
         mu = (self.fit(theta) @ X).reshape(-1, self.X.shape[2])
         by_mu = forecast_gradient(self.market, mu, window)
@@ -53,16 +57,14 @@ class Coefficients:
 
 @_compiled
 def _trade_each_alone(
-    X: Floats, names: np.ndarray, returns: Floats, gain: Floats, carry: float, window: int
-) -> tuple[Floats, np.ndarray]:
-    """The gross returns and the trades that one unit of each coefficient makes under the rule.
+    X: Floats, names: Any, returns: Floats, gain: Floats, carry: float, window: int, trades: Any
+) -> Floats:
+    """Fill in the trades that one unit of each coefficient makes, and give their gross returns.
 
     Forecast and rule are both linear, so any coefficients' weights are a sum of these.
     """
-    (T, N), K = returns.shape, len(gain)
-    # Reading the trades is most of a step's time, so they are kept in single precision.
-    gross, trades = np.empty((T, K)), np.empty((T, K, N), dtype=np.float32)
-    held, x = np.empty((K, N)), np.empty((K, N))
+    T, K, N = trades.shape
+    gross, held, x = np.empty((T, K)), np.empty((K, N)), np.empty((K, N))
     for t in range(T):
         if t % window == 0:
             held[:] = 0.0
@@ -76,7 +78,7 @@ def _trade_each_alone(
                 trades[t, k, i], held[k, i] = weight - held[k, i], weight
                 earned += weight * returns[t, i]
             gross[t, k] = earned
-    return gross, trades
+    return gross
 
 
 @_compiled

@@ -85,7 +85,9 @@ def _adam(theta: Floats, gradient: Floats, moments: Floats, step: int, lr: float
 
     torch's own costs several times as much as a whole window's gradient.
     """
-    moments[0] = 0.9 * moments[0] + 0.1 * gradient
-    moments[1] = 0.999 * moments[1] + 0.001 * gradient**2
-    theta -= lr * moments[0] / (1 - 0.9**step) / (np.sqrt(moments[1] / (1 - 0.999**step)) + 1e-8)
+    first_bias, second_bias = 1 - 0.9**step, 1 - 0.999**step
+    for k, slope in enumerate(gradient):
+        moments[0, k] = mean = 0.9 * moments[0, k] + 0.1 * slope
+        moments[1, k] = square = 0.999 * moments[1, k] + 0.001 * slope**2
+        theta[k] -= lr * mean / first_bias / (np.sqrt(square / second_bias) + 1e-8)
     return bool(np.isfinite(theta).all())
