@@ -21,7 +21,7 @@ class Guide(NamedTuple):
     waves: Floats  # (wave, block)
     curvature: Floats  # (path,): the precision that the data give
     guess: Floats  # (path, wave): where the likelihood peaks
-    link: Floats  # (path,): how far the first path can stand in for each other one
+    link: Floats  # (path,): the cross-precision with the first path, and zero for that one
 
 
 def cosine_waves(blocks: int) -> tuple[Floats, Floats]:
@@ -36,15 +36,17 @@ def cosine_waves(blocks: int) -> tuple[Floats, Floats]:
 @kernel
 def to_paths(z: Floats, steps: Floats, stiffness: Floats, guide: Guide) -> tuple[Floats, Any]:
     """Return the paths, (path, block), and a record for `path_prior`."""
-    spread, amplitude = np.empty(z.shape), np.empty(z.shape)
+    spread, amplitude, link = np.empty(z.shape), np.empty(z.shape), guide.link
+    first = 1 / (guide.curvature[0] + stiffness / steps[0] ** 2)
     for p in range(len(z)):
-        curvature, weight = guide.curvature[p], 1 / steps[p] ** 2
-        for j in range(len(stiffness)):
-            s = spread[p, j] = 1 / np.sqrt(curvature + weight * stiffness[j])
+        curvature, weight, shared = guide.curvature[p], 1 / steps[p] ** 2, link[p] ** 2
+        for j in range(len(first)):
+            s = spread[p, j] = 1 / np.sqrt(curvature + weight * stiffness[j] - shared * first[j])
             amplitude[p, j] = s * (guide.guess[p, j] * curvature * s + z[p, j])
-    for j, shift in enumerate(guide.link @ amplitude):
-        amplitude[0, j] -= shift
-    return amplitude @ guide.waves, (z, steps, stiffness, guide, amplitude, spread)
+    # The first path can stand in for others, so it is measured from its regression on them.
+    for j, shift in enumerate(link @ amplitude):
+        amplitude[0, j] -= first[j] * shift
+    return amplitude @ guide.waves, (z, steps, stiffness, guide, amplitude, spread, first)
 
 
 @kernel
@@ -54,21 +56,26 @@ def path_prior(record: Any, d_paths: Floats, d_z: Floats) -> tuple[float, Floats
     From the likelihood's gradient in the paths, find the log posterior's in z, which is written
     to `d_z`, in each path's log step and in each wave's stiffness.
     """
-    z, steps, stiffness, guide, amplitude, spread = record
-    d_amplitude, d_precision, weights = d_paths @ guide.waves.T, np.empty(z.shape), 1 / steps**2
-    d_shift = d_amplitude[0] - weights[0] * stiffness * amplitude[0]
-    total, changes = 0.0, guide.waves.shape[1] - 1
+    z, steps, stiffness, guide, amplitude, spread, first = record
+    d_amplitude, changes = d_paths @ guide.waves.T, guide.waves.shape[1] - 1
+    d_shift = first * (d_amplitude[0] - stiffness / steps[0] ** 2 * amplitude[0])
+    d_precision = np.empty(z.shape)
     for p in range(len(z)):
-        curvature, weight, link = guide.curvature[p], weights[p], guide.link[p]
-        for j in range(len(stiffness)):
-            a, s, precision = amplitude[p, j], spread[p, j], weight * stiffness[j]
-            d = d_z[p, j] = s * (d_amplitude[p, j] - precision * a - link * d_shift[j])
-            d_log_spread = d * (2 * guide.guess[p, j] * curvature * s + z[p, j]) + 1
-            d_precision[p, j] = -(a**2 + s**2 * d_log_spread) / 2
-            total -= precision * a**2 / 2
-        total -= changes * np.log(steps[p])
-    for start in range(0, z.size, 16):  # a logarithm for each would take most of the time
-        total += np.log(spread.ravel()[start : start + 16].prod())
+        curvature, weight, link = guide.curvature[p], 1 / steps[p] ** 2, guide.link[p]
+        for j in range(len(first)):
+            a, s = amplitude[p, j], spread[p, j]
+            d = d_z[p, j] = s * (d_amplitude[p, j] - weight * stiffness[j] * a - link * d_shift[j])
+            d_precision[p, j] = (
+                -s * s * (d * (guide.guess[p, j] * curvature * s + z[p, j] / 2) + 0.5)
+            )
+    via_links = first * (first * (guide.link**2 @ d_precision) + d_shift * (guide.link @ amplitude))
+    for j in range(len(first)):
+        d_precision[0, j] += via_links[j]
+    energy, weights, flat = amplitude**2 / 2, 1 / steps**2, spread.ravel()
+    total = -weights @ energy @ stiffness - changes * np.log(steps).sum()
+    for start in range(0, len(flat), 16):  # a logarithm for each would take most of the time
+        total += np.log(flat[start : start + 16].prod())
+    d_precision = d_precision - energy
     return total, -2 * weights * (d_precision @ stiffness) - changes, weights @ d_precision
 
 

@@ -51,9 +51,8 @@ def structured(rows: Floats, days: int, layout: Layout, process: bool) -> Model:
     roots = np.ascontiguousarray(roots[roots.any(axis=1)])  # rows of zeros only cost time
     layout, information = _separate_paths(layout, roots, days)
     waves = paths.cosine_waves(count)[0][1:]
-    link = np.r_[0, information[0, 1:]] / information[0, 0]
-    curvature = np.diag(information) - link * information[0]
-    guide = paths.Guide(waves, curvature, np.zeros((len(link), count - 1)), link)
+    guess, link = np.zeros((len(information), count - 1)), np.r_[0, information[0, 1:]]
+    guide = paths.Guide(waves, information.diagonal().copy(), guess, link)
     data = Data(roots, days, layout, guide, paths.lag_weights(waves))
 
     def stretches(values: Floats) -> Floats:

@@ -260,3 +260,12 @@ def test_an_asset_made_of_others_is_named(model):
     returns["F"] = (returns["B"] + returns["D"]) / 2
     with pytest.raises(ValueError, match=r"\['B', 'D', 'F'\]"):
         fit_covariance(returns, model)
+
+
+@pytest.mark.parametrize("days", [90, 3000])
+def test_a_market_whose_risk_never_changes_is_sampled_with_ease(days):
+    rng = np.random.default_rng(days)
+    returns = 0.01 * (rng.standard_normal((days, 1)) + rng.standard_normal((days, 5)))
+    fit = fit_covariance(returns, require_convergence=False, progress=False)
+    assert fit.attrs["divergences"] <= 1
+    assert fit.attrs["least_ess"] > 2000
