@@ -52,7 +52,9 @@ class Universe(Calendar):
 
     def schedule(self, start: object) -> list[Choice]:
         """Choose the assets at each rebalancing, from the first at which there are any."""
-        index, first = self.table.index, self.window
+        # A market that was only closed when the table begins must not miss the first rebalancing.
+        index = self.table.index
+        first = self.window + int(self.listed[self.listed <= self.holiday].max())
         if start is not None:
             first = max(first, int(index.searchsorted(align_dates(start, index)[0])))
         while first < len(index) and not len(self._choose(first).assets):

@@ -68,7 +68,7 @@ def walk_forward(
     every : int, optional
         Periods between rebalancings. By default a month: 21 trading days.
     start : date, optional
-        The first rebalancing is on or after it. By default, as soon as an asset is admitted.
+        The first rebalancing is on or after it. By default, once the earliest assets are admitted.
     lower, upper : float, array or Series, optional
         Limits on each weight; a Series is matched by label. A rule's weights that break them are
         moved to the nearest that do not, with the same sum. Unless they are given, minimum

@@ -276,6 +276,12 @@ def test_stocks_beside_a_coin_are_all_held_and_the_filter_runs_once():
     assert (horizon, result.periods_per_year) == (21, 365)
 
 
+def test_a_table_that_begins_on_a_weekend_does_not_start_with_the_coin_alone():
+    weekends = [(first, 2, asset) for first in range(1, 500, 7) for asset in (0, 1)]
+    _, returns = closed(market(500, "D"), weekends)
+    np.testing.assert_allclose(walk_forward(returns, EQUAL).weights["equal"], 1 / 3)
+
+
 def test_scattered_gaps_in_many_assets_still_take_one_pass():
     rng, calls = np.random.default_rng(0), []
     returns = np.where(rng.random((1500, 60)) < 0.01, np.nan, rng.normal(0, 0.01, (1500, 60)))
