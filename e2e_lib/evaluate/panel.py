@@ -106,7 +106,10 @@ def _as_dates(name: str, labels: Any, dates: Any) -> Any:
     """Row labels in the form and the time zone of `dates`."""
     from e2e_lib._dates import align_dates, row_labels
 
-    return align_dates(row_labels(labels, name), dates)
+    labels = row_labels(labels, name)
+    # Aligning goes label by label, which labels that are already of the right type do not need.
+    is_aligned = labels.dtype == dates.dtype
+    return labels if is_aligned else align_dates(labels, dates)
 
 
 def _by_label(X: Any, dates: Any, names: Any) -> tuple[Floats, Any]:
