@@ -148,7 +148,11 @@ def calibration(returns) -> str:
 
 if __name__ == "__main__":
     if sys.argv[1:2] == ["calibration"]:
-        markets = {"ETFs": load_etfs(), "74 stocks": load_stocks(count=74)}
+        markets = {
+            "ETFs": load_etfs(),
+            "74 stocks": load_stocks(count=74),
+            "20 stocks": load_stocks(),
+        }
         markets |= {path: shared_dates(read_returns(path, "prices")) for path in sys.argv[2:]}
         print("| Market | Blocks | Long-short, mean (95%) | Median | Equal weights, mean |")
         print("|---|---|---|---|---|")
