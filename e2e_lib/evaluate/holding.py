@@ -26,7 +26,7 @@ class Account:
         self.targets[row] = target
         # A suspended asset cannot be sold. Should it ever trade again, its loss is still ours.
         weights = np.where(self.calendar.suspended(row) & (target == 0), self.held[row], target)
-        path = _drifting(weights, self.returns[:stop], row, self.calendar.table.index)
+        path = _drifting(weights, self.returns[row:stop], self.calendar.table.index[row])
         self.weights[row : stop + 1], self.held[row + 1 : stop + 1] = path, path[1:]
 
     def record(self, cost: float) -> Backtest:
@@ -54,7 +54,7 @@ def drift(weights: Any, returns: Any) -> tuple[Floats, Any]:
     """
     assets = labels_of(weights)
     weights, returns = _checked_holding(weights, returns)
-    path = _drifting(weights, returns, 0, range(len(returns)))
+    path = _drifting(weights, returns, first=0)
     earned = np.einsum("tn,tn->t", path[:-1], returns)
     return earned, path[-1] if assets is None else pd.Series(path[-1], assets)
 
@@ -98,14 +98,14 @@ def rebalance(returns: Any, weights: pd.DataFrame, cost: float = 5e-4) -> Backte
     return account.record(checked_cost(cost))
 
 
-def _drifting(weights: Floats, returns: Floats, first: int, dates: Any) -> Floats:
-    """The weights before each period of `returns` from `first` on, and after the last."""
-    value = np.vstack([weights, returns[first:]])
+def _drifting(weights: Floats, returns: Floats, first: Any) -> Floats:
+    """The weights before each period of `returns`, from the date `first`, and after the last."""
+    value = np.vstack([weights, returns])
     value[1:] += 1
     np.cumprod(value, axis=0, out=value)
     wealth = 1 - weights.sum() + value.sum(axis=1, keepdims=True)
     if wealth.min() <= 0:
-        date = date_text(dates[first])
+        date = date_text(first)
         raise ValueError(f"after {date}, the portfolio loses all its wealth: limit its positions")
     return np.divide(value, wealth, out=value)
 

@@ -19,7 +19,9 @@ class Rollout:
     `returns` (T, N). Labelled layers are matched to `names`, or else to the first layer's.
     """
 
-    def __init__(self, layers: list[PortfolioLayer], mask: Any, returns: Floats, names: Any):
+    def __init__(
+        self, layers: list[PortfolioLayer], mask: Any, returns: Floats, names: Any
+    ) -> None:
         names, (T, N) = layers[0].names if names is None else names, mask.shape
         # A layer is packed once for each run of periods that use it.
         starts = np.flatnonzero(np.diff(list(map(id, layers)), prepend=0)).tolist()
@@ -50,8 +52,7 @@ class Rollout:
         if t >= 0:
             layer, at = self._layers[first + t]
             lower, upper = problem.by_name[t % len(problem.spans)][3:, at]
-            settings = layer._settings
-            settings.refuse_infeasible(lower, upper, f" in period {first + t}")
+            layer._settings.refuse_infeasible(lower, upper, f" in period {first + t}")
             raise ValueError(f"no solution found in period {first + t}: {STUCK}")
 
         def pull_back(by_weights: Floats, by_held: Floats) -> Floats:

@@ -50,8 +50,8 @@ def mv_layer(mu: Any, w_prev: Any, kappa: Any, gamma: Any = GAMMA, sigma: Any = 
         mu=mu, w_prev=w_prev, kappa=kappa, gamma=gamma, sigma=sigma
     )
     weights = (mu + 2 * kappa * w_prev) / (gamma * sigma**2 + 2 * kappa)
-    has_labels = template is not None and weights.shape == template.shape
-    return 0 * template + weights if has_labels else weights
+    keeps_labels = template is not None and weights.shape == template.shape
+    return 0 * template + weights if keeps_labels else weights
 
 
 def _matched(**given: Any) -> tuple[Any, Any]:

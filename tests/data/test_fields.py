@@ -52,6 +52,15 @@ def assert_returns(got, prices):
     np.testing.assert_allclose(got.squeeze(axis=1), prices.pct_change()[1:], atol=1e-12)
 
 
+def read_or_answer(read, table, column):
+    """Read with no option, or with `column` if the reader asks for it."""
+    try:
+        return read(table)
+    except ValueError as error:
+        assert "column=" in str(error)
+        return read(table, column=column)
+
+
 LAYOUTS = {
     "日期 开盘 收盘 最高 最低 成交量": "open close high low volume",
     "日付 始値 高値 安値 終値 出来高 調整後終値": "open high low close volume adjusted",
@@ -83,12 +92,7 @@ def test_fields_in_any_language_give_the_adjusted_close(read, header, rows, spli
 def test_unnamed_fields_give_the_close_or_a_question(read, seed, rows, order):
     table = share(rows, seed, split=1)[["open", "high", "low", "close", "volume"]]
     unnamed = table.set_axis(list("vwxyz"), axis=1).iloc[:, order]
-    try:
-        got = read(unnamed)
-    except ValueError as error:
-        assert "column=" in str(error)
-        got = read(unnamed, column="y")
-    assert_returns(got, table["close"])
+    assert_returns(read_or_answer(read, unnamed, column="y"), table["close"])
 
 
 @pytest.mark.parametrize("fields", ["close high low", "open close", "close change", "close cap"])
@@ -96,12 +100,7 @@ def test_unnamed_fields_give_the_close_or_a_question(read, seed, rows, order):
 def test_a_few_unnamed_fields_are_never_several_assets(read, fields, rows):
     table = share(rows, rows)
     unnamed = table[fields.split()].rename(columns=lambda name: name[::-1])
-    try:
-        got = read(unnamed)
-    except ValueError as error:
-        assert "column=" in str(error)
-        got = read(unnamed, column="esolc")
-    assert_returns(got, table["close"])
+    assert_returns(read_or_answer(read, unnamed, column="esolc"), table["close"])
 
 
 def test_a_price_adjusted_to_a_later_date_is_asked_about(read):
